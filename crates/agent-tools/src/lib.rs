@@ -1,0 +1,1 @@
+//! A registry of typed tools, called in process or served over MCP.

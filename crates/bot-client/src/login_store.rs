@@ -1,0 +1,20 @@
+//! Where replicas keep the one login that they share.
+
+use async_trait::async_trait;
+use monitor_core::Fault;
+
+/// LibreChat limits logins and retires a refresh cookie on use, so one process renews at a time.
+#[async_trait]
+pub trait LoginStore: Send + Sync + 'static {
+    /// Waits until no other process holds the login.
+    async fn lock(&self) -> Result<Box<dyn LoginLock>, Fault>;
+}
+
+/// Dropping it lets go and changes nothing.
+#[async_trait]
+pub trait LoginLock: Send {
+    /// What was last saved. Its form is the back end's own affair.
+    fn saved(&self) -> Option<&str>;
+
+    async fn save(self: Box<Self>, login: String) -> Result<(), Fault>;
+}

@@ -1,0 +1,1 @@
+//! The markdown repo: departments, projects, skills, bots, schedules, includes and search.

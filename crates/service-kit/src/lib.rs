@@ -1,0 +1,1 @@
+//! What all services share: listening, auth, health, telemetry and shutdown.

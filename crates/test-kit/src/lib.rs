@@ -1,0 +1,1 @@
+//! A private Postgres, a scripted LibreChat and a scripted model.

@@ -1,0 +1,1 @@
+//! MCP server that spawns agents and sees their work through.

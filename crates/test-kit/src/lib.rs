@@ -1,1 +1,3 @@
 //! A private Postgres, a scripted LibreChat and a scripted model.
+
+pub mod model;

@@ -1,3 +1,22 @@
-//! A private Postgres, a scripted LibreChat and a scripted model.
+//! A private Postgres, a scripted LibreChat and a scripted model, with the means to run services
+//! as real processes and to break their connections. It is never linked into a service.
 
 pub mod model;
+
+mod eventually;
+mod log_file;
+mod mcp_client;
+mod net;
+mod postgres;
+mod proxy;
+mod service;
+mod tether;
+mod usage;
+
+pub use eventually::{PATIENCE, eventually};
+pub use mcp_client::{McpClient, RefusalKind, ToolRefusal};
+pub use net::{free_port, http_client};
+pub use postgres::Postgres;
+pub use proxy::Proxy;
+pub use service::{Service, ServiceCommand};
+pub use usage::{cpu_time, resident_memory};

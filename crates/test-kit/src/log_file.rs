@@ -1,0 +1,31 @@
+//! A child's output, kept in a nameless file: it needs no reader, and vanishes with its owner.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::process::Command;
+
+#[derive(Debug)]
+pub(crate) struct LogFile(File);
+
+impl LogFile {
+    pub(crate) fn new() -> io::Result<Self> {
+        tempfile::tempfile().map(Self)
+    }
+
+    /// Sends the command's stdout and stderr here, and returns the offset at which they begin.
+    pub(crate) fn attach(&self, command: &mut Command) -> io::Result<u64> {
+        command.stdout(self.0.try_clone()?).stderr(self.0.try_clone()?);
+        Ok(self.0.metadata()?.len())
+    }
+
+    pub(crate) fn text_from(&self, offset: u64) -> String {
+        let length = self.0.metadata().map_or(0, |file| file.len().saturating_sub(offset));
+        let mut bytes = vec![0; length as usize];
+        // The children write at the file's own position, so a read must not move it.
+        match self.0.read_exact_at(&mut bytes, offset) {
+            Ok(()) => String::from_utf8_lossy(&bytes).into_owned(),
+            Err(error) => format!("(the log cannot be read: {error})"),
+        }
+    }
+}

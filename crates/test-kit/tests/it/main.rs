@@ -1,0 +1,3 @@
+//! The test kit, used as tests use it.
+
+mod postgres;

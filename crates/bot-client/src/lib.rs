@@ -1,8 +1,13 @@
 //! The Runtime trait and its remote back ends.
 
+mod classify;
+mod json;
 mod login_store;
 mod runtime;
+pub mod sse;
 
+pub use classify::classify_error;
+pub use json::read_json;
 pub use login_store::{LoginLock, LoginStore};
 pub use runtime::{
     AbortVerdict, Agent, Attachment, Capabilities, Directory, Limit, Overrides, Run, Runtime,

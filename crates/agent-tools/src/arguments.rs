@@ -53,10 +53,22 @@ where
         check_required(&schema, &value)?;
         serde_path_to_error::deserialize(&value).map_err(|error| {
             let field = error.path().iter().next().map(|_| error.path().to_string());
-            let problem = format!("is not valid: {}.", shorten(error.inner().to_string(), 400));
-            ArgumentError { field: field.unwrap_or_default(), problem }
+            ArgumentError { field: field.unwrap_or_default(), problem: in_words(error.inner()) }
         })
     })
+}
+
+/// Serde names the Rust type of a number that does not fit, which means nothing to a model.
+fn in_words(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    match text.rsplit_once(", expected ") {
+        Some((_, "u8" | "u16" | "u32" | "i8" | "i16" | "i32" | "i64"))
+            if text.contains("integer") =>
+        {
+            "is out of range. Send a smaller number.".to_owned()
+        }
+        _ => format!("is not valid: {text:.400}."),
+    }
 }
 
 /// Rewrites `value` in the types that the flat `schema` asks for, and checks its limits.
@@ -81,7 +93,8 @@ pub fn conform(schema: &JsonObject, value: &mut Value) -> Result<(), ArgumentErr
     match (value, schema.get("items")) {
         (Value::Object(fields), _) => conform_fields(schema, fields),
         (Value::Array(items), Some(Value::Object(item_schema))) => {
-            items.iter_mut().enumerate().try_for_each(|(index, item)| {
+            let mut present = items.iter_mut().enumerate().filter(|(_, item)| !item.is_null());
+            present.try_for_each(|(index, item)| {
                 conform(item_schema, item).map_err(|error| error.within(&format!("[{index}]")))
             })
         }
@@ -271,13 +284,6 @@ fn quote(value: &Value) -> String {
         }
         _ => value.to_string(),
     }
-}
-
-fn shorten(mut text: String, characters: usize) -> String {
-    if let Some((end, _)) = text.char_indices().nth(characters) {
-        text.replace_range(end.., "…");
-    }
-    text
 }
 
 fn kind(schema: &JsonObject) -> &str {

@@ -1,0 +1,145 @@
+//! Arguments as models send them.
+
+use agent_tools::{JsonObject, decode, parse_json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Mode {
+    /// Waits for the answer.
+    Monitor,
+    FireAndForget,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+struct Overrides {
+    model: String,
+    temperature: Option<f64>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+struct Input {
+    /// What to do.
+    #[schemars(length(min = 1, max = 100))]
+    #[serde(alias = "prompt")]
+    task: String,
+    mode: Option<Mode>,
+    #[schemars(range(min = 1, max = 3600))]
+    seconds: Option<u32>,
+    tokens: Option<u32>,
+    #[serde(default)]
+    detach: bool,
+    #[serde(default)]
+    #[schemars(length(max = 2))]
+    required_tools: Vec<String>,
+    title: Option<String>,
+    overrides: Option<Overrides>,
+    result_schema: Option<JsonObject>,
+}
+
+fn with(field: &str, value: Value) -> Value {
+    let mut input = json!({ "task": "write" });
+    input[field] = value;
+    input
+}
+
+#[test]
+fn loose_values_mean_what_they_say() {
+    let cases = [
+        ("seconds", json!("300"), json!(300)),
+        ("seconds", json!(" 300.0 "), json!(300)),
+        ("seconds", json!(300.0), json!(300)),
+        ("seconds", json!(null), json!(null)),
+        ("seconds", json!(""), json!(null)),
+        ("detach", json!("True"), json!(true)),
+        ("detach", json!(1), json!(true)),
+        ("detach", json!(null), json!(false)),
+        ("mode", json!("Monitor"), json!("monitor")),
+        ("mode", json!("Fire-and-Forget"), json!("fire_and_forget")),
+        ("mode", json!(""), json!(null)),
+        ("title", json!(2027), json!("2027")),
+        ("title", json!(""), json!("")),
+        ("title", json!("[\"300\"]"), json!("[\"300\"]")),
+        ("required_tools", json!("save"), json!(["save"])),
+        ("required_tools", json!("[draft] save"), json!(["[draft] save"])),
+        ("required_tools", json!(r#"["save", "send"]"#), json!(["save", "send"])),
+        ("required_tools", json!(null), json!([])),
+        (
+            "overrides",
+            json!(r#"{"model": "m", "temperature": "0.5"}"#),
+            json!({ "model": "m", "temperature": 0.5 }),
+        ),
+        ("result_schema", json!({ "const": null }), json!({ "const": null })),
+    ];
+    for (field, sent, expected) in cases {
+        let input: Input = decode(with(field, sent.clone())).unwrap();
+        assert_eq!(json!(input)[field], expected, "{field} = {sent}");
+    }
+}
+
+#[test]
+fn field_names_may_be_respelled_and_unknown_ones_are_ignored() {
+    let sent =
+        json!({ "prompt": "write", "requiredTools": "save", "Title": "a", "title": "b", "x": 1 });
+    let input: Input = decode(sent).unwrap();
+    assert_eq!(input.task, "write");
+    assert_eq!(input.required_tools, ["save"]);
+    assert_eq!(input.title.unwrap(), "b");
+}
+
+#[test]
+fn errors_name_the_field_and_say_what_to_send() {
+    let missing = "`task` is missing. Send text of 1 to 100 characters: What to do.";
+    let cases = [
+        (json!({}), missing),
+        (json!(null), missing),
+        (json!({ "task": null }), missing),
+        (json!([1]), "The input cannot be a list of 1. Send a JSON object."),
+        (with("task", json!("")), r#"`task` cannot be "". Send text of 1 to 100 characters."#),
+        (
+            with("task", json!("é".repeat(101))),
+            "`task` cannot be text of 101 characters. Send text of 1 to 100 characters.",
+        ),
+        (with("seconds", json!(-1)), "`seconds` cannot be -1. Send a whole number of 1 to 3600."),
+        (with("seconds", json!(1.5)), "`seconds` cannot be 1.5. Send a whole number of 1 to 3600."),
+        (
+            with("seconds", json!("NaN")),
+            r#"`seconds` cannot be "NaN". Send a whole number of 1 to 3600."#,
+        ),
+        (with("tokens", json!(1e12)), "`tokens` is out of range. Send a smaller number."),
+        (with("detach", json!("maybe")), r#"`detach` cannot be "maybe". Send true or false."#),
+        (
+            with("mode", json!("wait")),
+            r#"`mode` cannot be "wait". Send one of "fire_and_forget", "monitor"."#,
+        ),
+        (
+            with("required_tools", json!(["a", {}])),
+            "`required_tools[1]` cannot be an object. Send text.",
+        ),
+        (
+            with("required_tools", json!(["a", "b", "c"])),
+            "`required_tools` cannot be a list of 3. Send a list of at most 2 items.",
+        ),
+        (with("overrides", json!({})), "`overrides.model` is missing. Send text."),
+    ];
+    for (sent, expected) in cases {
+        assert_eq!(decode::<Input>(sent).unwrap_err().to_string(), expected);
+    }
+}
+
+#[test]
+fn half_surrogates_are_replaced_and_whole_emoji_survive() {
+    let cases = [
+        (r#""cut \ud83d""#, "cut \u{FFFD}"),
+        (r#""\ude00\ud83d\ude00\ud83d\ud83d\n""#, "\u{FFFD}😀\u{FFFD}\u{FFFD}\n"),
+        (r#""\\ud83d \uD83D\u0000""#, "\\ud83d \u{FFFD}\0"),
+    ];
+    for (sent, expected) in cases {
+        assert_eq!(parse_json(sent.as_bytes()).unwrap(), expected);
+    }
+    for broken in [r#""\ud8"#, r#""\"#, r#""\ud83d\"#] {
+        assert!(parse_json(broken.as_bytes()).is_err());
+    }
+}

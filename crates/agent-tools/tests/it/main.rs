@@ -1,0 +1,6 @@
+//! Tools, as their authors and their callers use them.
+
+mod arguments;
+mod mcp;
+mod schemas;
+mod toolbox;

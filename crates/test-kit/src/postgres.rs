@@ -1,5 +1,6 @@
 //! A private Postgres server, for tests and for `cargo run`.
 
+mod download;
 mod installation;
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
@@ -24,6 +25,8 @@ use crate::log_file::LogFile;
 use crate::tether::{Tether, exit_of, send};
 
 const USER: &str = "forge";
+/// One that every machine has, and that knows the letter case of more than ASCII.
+const LOCALE: &str = if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UTF-8" };
 const SETTINGS: &[&str] = &["listen_addresses=127.0.0.1", "max_connections=500"];
 /// Commits still reach the kernel, so they survive [`Postgres::crash`].
 const TEMPORARY_SETTINGS: &[&str] = &["fsync=off", "full_page_writes=off", "shared_buffers=64MB"];
@@ -116,7 +119,7 @@ impl Postgres {
         self.installation.hand_over(&unfinished)?;
         self.installation.hand_over(&password_file)?;
         let mut initdb = self.installation.command_on("initdb", &unfinished)?;
-        initdb.args(["--username", USER, "--encoding=UTF8", "--locale=C.UTF-8"]);
+        initdb.args(["--username", USER, "--encoding=UTF8", "--locale", LOCALE]);
         // The socket's folder is private. SCRAM would cost an unoptimised client dearly at each
         // connection, and hides nothing on loopback.
         initdb.args(["--auth-local=trust", "--auth-host=password", "--pwfile"]).arg(password_file);

@@ -8,8 +8,11 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use nix::unistd::{User, geteuid};
 
+use super::download;
+
 const OLDEST_VERSION: u32 = 15;
-const HOW_TO_INSTALL: &str = "Postgres 15 or later is not installed. Install it with \
+const HOW_TO_INSTALL: &str = "Postgres 15 or later is not installed, and could not be downloaded. \
+    Install it with \
     `apt-get install postgresql` (Debian, Ubuntu), `dnf install postgresql-server` (Fedora) or \
     `brew install postgresql@17` (macOS, and put its bin folder on PATH)";
 
@@ -25,7 +28,13 @@ impl Installation {
         let stand_in = geteuid().is_root().then(stand_in).transpose()?;
         let usable =
             |programs| Some(Self { programs, stand_in: stand_in.clone() }).filter(Self::works);
-        candidates().find_map(usable).context(HOW_TO_INSTALL)
+        if let Some(installed) = candidates().find_map(usable) {
+            return Ok(installed);
+        }
+        let downloaded = download::programs().await.context(HOW_TO_INSTALL)?;
+        usable(downloaded)
+            .context("the downloaded Postgres does not run here")
+            .context(HOW_TO_INSTALL)
     }
 
     fn works(&self) -> bool {

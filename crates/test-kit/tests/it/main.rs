@@ -1,3 +1,4 @@
 //! The test kit, used as tests use it.
 
 mod postgres;
+mod proxy;

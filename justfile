@@ -1,0 +1,23 @@
+# List the recipes
+default:
+    @just --list
+
+# Start the local stack
+run *arguments:
+    cargo run -- {{ arguments }}
+
+# Run the tests, or those whose name holds a filter
+test *filter:
+    cargo test --workspace {{ filter }}
+
+# Format the code
+fmt:
+    cargo fmt --all
+
+# Lint the code
+lint:
+    cargo clippy --workspace --all-targets -- -D warnings
+
+# Run every check, as CI does
+ci:
+    .ci/run

@@ -2,12 +2,14 @@
 
 mod classify;
 mod json;
+mod librechat;
 mod login_store;
 mod runtime;
 pub mod sse;
 
 pub use classify::classify_error;
 pub use json::read_json;
+pub use librechat::{LibreChat, LibreChatConfig};
 pub use login_store::{LoginLock, LoginStore};
 pub use runtime::{
     AbortVerdict, Agent, Attachment, Capabilities, Directory, Limit, Overrides, Run, Runtime,

@@ -1,0 +1,128 @@
+//! Notifications of changes in a folder. They are hints: a scan decides what really changed.
+//!
+//! Only the folders that a scan lists are watched, so an ignored `node_modules` costs nothing.
+//! Each is watched before it is listed, so no change falls between the two.
+
+#[cfg(target_os = "linux")]
+pub(super) use linux::Watcher;
+#[cfg(not(target_os = "linux"))]
+pub(super) use unsupported::Watcher;
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::collections::{HashMap, HashSet};
+    use std::os::fd::{AsFd, OwnedFd};
+    use std::path::{Path, PathBuf};
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use nix::errno::Errno;
+    use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
+    use parking_lot::Mutex;
+    use tokio::io::Interest;
+    use tokio::io::unix::AsyncFd;
+
+    use crate::scan::Scope;
+
+    /// Past this many, one scan of everything is as cheap as following each.
+    const MAX_PATHS: usize = 10_000;
+
+    #[derive(Default)]
+    pub(in crate::repo) struct Watcher {
+        inotify: Option<(Inotify, AsyncFd<OwnedFd>)>,
+        folders: Mutex<HashMap<WatchDescriptor, PathBuf>>,
+        out_of_watches: AtomicBool,
+    }
+
+    impl Watcher {
+        pub(in crate::repo) fn new() -> Self {
+            let start = || -> std::io::Result<_> {
+                let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
+                let descriptor = inotify.as_fd().try_clone_to_owned()?;
+                Ok((inotify, AsyncFd::with_interest(descriptor, Interest::READABLE)?))
+            };
+            let warn = |error: &_| tracing::warn!(%error, "cannot watch the repo; polling it");
+            Self { inotify: start().inspect_err(warn).ok(), ..Self::off() }
+        }
+
+        pub(in crate::repo) fn off() -> Self {
+            Self::default()
+        }
+
+        pub(in crate::repo) fn is_working(&self) -> bool {
+            self.inotify.is_some() && !self.out_of_watches.load(Ordering::Relaxed)
+        }
+
+        pub(in crate::repo) fn watch(&self, folder: &Path) {
+            let Some((inotify, _)) = &self.inotify else { return };
+            let entries = Flags::IN_CREATE | Flags::IN_DELETE | Flags::IN_MOVE;
+            match inotify.add_watch(folder, entries | Flags::IN_MODIFY | Flags::IN_ATTRIB) {
+                Ok(watch) => drop(self.folders.lock().insert(watch, folder.to_owned())),
+                Err(Errno::ENOSPC) if !self.out_of_watches.swap(true, Ordering::Relaxed) => {
+                    tracing::warn!("polling the repo; raise fs.inotify.max_user_watches to watch it");
+                }
+                // The scan reports a folder that is gone or unreadable.
+                Err(_) => {}
+            }
+        }
+
+        /// Waits until there may be changes to take.
+        pub(in crate::repo) async fn stirred(&self) {
+            if let Some((_, descriptor)) = &self.inotify
+                && let Ok(mut readiness) = descriptor.readable().await
+            {
+                return readiness.clear_ready();
+            }
+            std::future::pending().await
+        }
+
+        pub(in crate::repo) fn take_changes(&self) -> Scope {
+            let (mut paths, mut overflowed) = (HashSet::new(), false);
+            let mut folders = self.folders.lock();
+            while let Some((inotify, _)) = &self.inotify
+                && let Ok(events) = inotify.read_events()
+            {
+                for event in events {
+                    overflowed |= event.mask.contains(Flags::IN_Q_OVERFLOW) || paths.len() > MAX_PATHS;
+                    if event.mask.contains(Flags::IN_IGNORED) {
+                        paths.extend(folders.remove(&event.wd));
+                    } else if let Some(folder) = folders.get(&event.wd).filter(|_| !overflowed) {
+                        paths.insert(folder.join(event.name.unwrap_or_default()));
+                    }
+                }
+            }
+            if overflowed { Scope::Everything } else { Scope::Paths(paths) }
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod unsupported {
+    use crate::scan::Scope;
+
+    /// Never works, so the folder is polled.
+    pub(in crate::repo) struct Watcher;
+
+    impl Watcher {
+        pub(in crate::repo) fn new() -> Self {
+            Self
+        }
+
+        pub(in crate::repo) fn off() -> Self {
+            Self
+        }
+
+        pub(in crate::repo) fn is_working(&self) -> bool {
+            false
+        }
+
+        pub(in crate::repo) fn watch(&self, _folder: &std::path::Path) {}
+
+        pub(in crate::repo) async fn stirred(&self) {
+            std::future::pending().await
+        }
+
+        pub(in crate::repo) fn take_changes(&self) -> Scope {
+            Scope::Everything
+        }
+    }
+}

@@ -96,7 +96,10 @@ pub(crate) fn departments(root: &Folder) -> Vec<Department> {
         let readme = folder.files.iter().find(|file| file.is_named("readme"));
         (readme.is_some() || project_lists(folder).next().is_some()).then(|| Department {
             name: folder.path.clone(),
-            summary: readme.and_then(|file| file.document()).map(|it| describe(it)).unwrap_or_default(),
+            summary: readme
+                .and_then(|file| file.document())
+                .map(|it| describe(it))
+                .unwrap_or_default(),
             warnings: readme.map(|file| file.warnings()).unwrap_or_default(),
         })
     };
@@ -152,7 +155,8 @@ fn project(department: &Folder, folder: &Arc<Folder>, finished_phases: &[String]
             let phase = phase_in(file);
             let mut warnings = file.warnings();
             if phase.is_none() && file.document().is_some() {
-                warnings.push(Warning::new(file.path(), "it gives no phase; add a `Phase: …` line"));
+                warnings
+                    .push(Warning::new(file.path(), "it gives no phase; add a `Phase: …` line"));
             }
             for other in others.iter().filter(|other| phase_in(other) != phase) {
                 let cause = format!("it disagrees with {}, which is used; keep one", file.name());

@@ -69,7 +69,8 @@ impl Document {
 
     /// What could be only partly read: the frontmatter's problems, and bytes that are not UTF-8.
     pub fn warnings(&self) -> Vec<Warning> {
-        let warning = |line, cause: &str| Warning { line: Some(line), ..Warning::new(&self.path, cause) };
+        let warning =
+            |line, cause: &str| Warning { line: Some(line), ..Warning::new(&self.path, cause) };
         let problems = self.frontmatter.problems().iter();
         let mut warnings: Vec<_> = problems.map(|it| warning(it.line, &it.cause)).collect();
         if self.misencoded

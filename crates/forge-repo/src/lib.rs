@@ -15,6 +15,7 @@ mod search;
 mod settings;
 mod snapshot;
 mod text;
+mod tools;
 mod tree;
 
 pub use catalog::{Department, Kind, Project, Skill, is_phase_file};
@@ -30,6 +31,7 @@ pub use text::frontmatter::{Frontmatter, Problem};
 pub use text::markdown::{Passage, passages};
 pub use text::phase::read_phase;
 pub use text::words::words;
+pub use tools::discovery_tools;
 pub use tree::File;
 
 /// The folder of bots and of the snippets that they include.

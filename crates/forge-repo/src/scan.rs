@@ -217,7 +217,13 @@ impl Walk<'_> {
             .is_some_and(|verdict| verdict.is_ignore())
     }
 
-    fn file(&self, path: &str, on_disk: &Path, stamp: Stamp, known: Option<&Arc<File>>) -> Arc<File> {
+    fn file(
+        &self,
+        path: &str,
+        on_disk: &Path,
+        stamp: Stamp,
+        known: Option<&Arc<File>>,
+    ) -> Arc<File> {
         let real_path = on_disk.strip_prefix(self.root).ok().and_then(Path::to_str).unwrap_or(path);
         let known = known.filter(|known| known.stamp == stamp && known.real_path() == real_path);
         if let Some(known) = known

@@ -6,7 +6,7 @@ use secrecy::SecretString;
 
 /// The settings of a [`Repo`](crate::Repo).
 #[derive(Debug, Clone, clap::Args)]
-#[command(next_help_heading = "Repo", about = None, long_about = None)]
+#[command(about = None, long_about = None)]
 pub struct RepoSettings {
     /// The markdown repo: a folder, or a git URL to clone and keep fresh
     #[arg(long, env = "FORGE_REPO", hide_env_values = true)]
@@ -52,7 +52,7 @@ impl Default for RepoSettings {
 
 /// An existing Typesense index of the repo. Forge only reads it.
 #[derive(Debug, Clone, Default, clap::Args)]
-#[command(next_help_heading = "Typesense", about = None, long_about = None)]
+#[command(about = None, long_about = None)]
 pub struct TypesenseSettings {
     /// A Typesense server that indexes the repo, such as http://typesense:8108
     #[arg(long, env = "TYPESENSE_URL", hide_env_values = true)]

@@ -42,12 +42,7 @@ pub enum Found<'a> {
 pub enum LookupError {
     #[error("no {kind} is named `{name}`. {}", suggest(*.kind, .nearest))]
     Unknown { kind: Kind, name: String, nearest: Vec<String> },
-    #[error(
-        "{} {kind}s are named `{name}`. To choose one, give {}its path as the name: {}",
-        .paths.len(),
-        if *.kind == Kind::Project { "its department, or " } else { "" },
-        .paths[...paths.len().min(MAX_CANDIDATES)].join(", ")
-    )]
+    #[error("{} {kind}s are named `{name}`. {}", .paths.len(), offer(*.kind, .paths))]
     Ambiguous { kind: Kind, name: String, paths: Vec<String> },
     #[error("{0}")]
     Unreadable(Warning),
@@ -58,6 +53,13 @@ fn suggest(kind: Kind, nearest: &[String]) -> String {
         [] => format!("The repo has no {kind}s"),
         _ => format!("Nearest matches: {}", nearest.join(", ")),
     }
+}
+
+fn offer(kind: Kind, paths: &[String]) -> String {
+    let other_way = if kind == Kind::Project { "its department, or " } else { "" };
+    let shown = paths[..paths.len().min(MAX_CANDIDATES)].join(", ");
+    let more = if paths.len() > MAX_CANDIDATES { ", … (`find` lists them all)" } else { "" };
+    format!("To choose one, give {other_way}its path as the name: {shown}{more}")
 }
 
 impl Snapshot {
@@ -117,7 +119,7 @@ impl Snapshot {
     /// The project whose folder holds a path, which need not exist.
     pub fn project_holding(&self, path: &str) -> Option<&Project> {
         let path = paths::normalize(path).ok()?;
-        let folder = self.tree.folder(&path.split('/').take(3).collect::<Vec<_>>().join("/"))?;
+        let folder = self.tree.subfolder(&path.split('/').take(3).collect::<Vec<_>>().join("/"))?;
         self.projects.iter().find(|project| Arc::ptr_eq(&project.folder, folder))
     }
 
@@ -198,7 +200,7 @@ impl Snapshot {
     }
 
     fn folder(&self, path: &str) -> Option<&Arc<Folder>> {
-        self.tree.folder(&paths::normalize(path).ok()?)
+        self.tree.subfolder(&paths::normalize(path).ok()?)
     }
 
     fn item(&self, number: usize) -> Found<'_> {
@@ -241,7 +243,8 @@ impl Snapshot {
     ) -> Result<&'a T, LookupError> {
         let name = name.trim();
         let named = self.by_name.get(&names::key(name)).cloned().unwrap_or_default();
-        let mut candidates: Vec<_> = self.distinct(named).filter(|it| wanted(*it).is_some()).collect();
+        let mut candidates: Vec<_> =
+            self.distinct(named).filter(|it| wanted(*it).is_some()).collect();
         if candidates.is_empty() {
             candidates.extend(self.at_path(name).filter(|found| wanted(*found).is_some()));
         }
@@ -273,8 +276,12 @@ impl Snapshot {
         let (folder, file) = (self.folder(path), self.file(path));
         let candidates = (folder.is_some() || file.is_some()).then(|| self.items());
         candidates.into_iter().flatten().filter(move |found| match (found, folder, file) {
-            (Found::Skill(skill), _, Some(file)) => [file.path(), file.real_path()].contains(&skill.path()),
-            (Found::Skill(skill), Some(folder), _) => skill.folder.on_disk.as_os_str() == folder.on_disk.as_os_str(),
+            (Found::Skill(skill), _, Some(file)) => {
+                [file.path(), file.real_path()].contains(&skill.path())
+            }
+            (Found::Skill(skill), Some(folder), _) => {
+                skill.folder.on_disk.as_os_str() == folder.on_disk.as_os_str()
+            }
             (_, Some(folder), _) => found.path() == folder.path,
             _ => false,
         })

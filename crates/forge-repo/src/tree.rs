@@ -79,7 +79,7 @@ impl Folder {
     }
 
     /// The folder at a normalized path below this one.
-    pub(crate) fn folder(self: &Arc<Self>, path: &str) -> Option<&Arc<Self>> {
+    pub(crate) fn subfolder(self: &Arc<Self>, path: &str) -> Option<&Arc<Self>> {
         let mut names = path.split('/').filter(|name| !name.is_empty());
         names.try_fold(self, |folder, name| named(&folder.folders, name, Self::name))
     }
@@ -87,7 +87,7 @@ impl Folder {
     /// The file at a normalized path below this folder.
     pub(crate) fn file(self: &Arc<Self>, path: &str) -> Option<&Arc<File>> {
         let (folder, name) = paths::split(path);
-        named(&self.folder(folder)?.files, name, File::name)
+        named(&self.subfolder(folder)?.files, name, File::name)
     }
 
     /// This folder and all below it, each before its children.

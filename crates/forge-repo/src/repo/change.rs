@@ -41,9 +41,15 @@ pub enum WriteError {
     #[error("the repo is read-only: {0}")]
     ReadOnly(String),
     #[error("nothing was saved: {0}")]
-    Git(#[from] GitError),
+    Git(GitError),
     #[error("the repo is shutting down; try again")]
     Stopped,
+}
+
+impl From<GitError> for WriteError {
+    fn from(error: GitError) -> Self {
+        Self::Git(error)
+    }
 }
 
 impl Change {

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::time::{Instant, timeout};
 
@@ -51,30 +50,28 @@ pub(super) struct ManagedClone {
     /// The commit of the remote branch that the files show.
     commit: String,
     rights: Option<(Instant, Result<(), WriteError>)>,
-    _parent: TempDir,
 }
 
 impl ManagedClone {
-    pub(super) async fn new(remote: Remote, branch: Option<&str>) -> Result<Self, GitError> {
+    pub(super) async fn new(
+        remote: Remote,
+        folder: &Path,
+        branch: Option<&str>,
+    ) -> Result<Self, GitError> {
         let failed = |message: String| GitError { command: "clone".into(), message };
-        let parent = TempDir::with_prefix("forge-repo-")
-            .map_err(|error| failed(format!("cannot make a temporary folder: {error}")))?;
-        let folder = parent.path().join("repo");
+        let folder = folder.to_owned();
         let path = folder.to_string_lossy();
         let mut args = vec!["clone", "--quiet", "--single-branch", "--no-tags", "--origin=origin"];
         args.extend(branch.into_iter().flat_map(|branch| ["--branch", branch]));
         args.extend(["--", &remote.url, &path]);
         run(&remote, Path::new("."), &args, CLONE_DEADLINE).await?;
 
-        let no_branch = |_| failed("the branch has no commit; push one, or set FORGE_REPO_BRANCH".into());
+        let no_branch =
+            |_| failed("the branch has no commit; push one, or set FORGE_REPO_BRANCH".into());
         let commit = run(&remote, &folder, &["rev-parse", "--verify", "HEAD"], DEADLINE).await;
         let branch = run(&remote, &folder, &["symbolic-ref", "HEAD"], DEADLINE).await;
         let (commit, branch) = (commit.map_err(no_branch)?, branch.map_err(no_branch)?);
-        Ok(Self { remote, folder, branch, commit, rights: None, _parent: parent })
-    }
-
-    pub(super) fn folder(&self) -> &Path {
-        &self.folder
+        Ok(Self { remote, folder, branch, commit, rights: None })
     }
 
     /// Brings the files up to date, and tells whether that changed anything.
@@ -94,7 +91,8 @@ impl ManagedClone {
             return rights.clone();
         }
         // A dry run to a new branch needs the right to push, and nothing else.
-        let probe = self.git(&["push", "--dry-run", "origin", "HEAD:refs/heads/forge-write-check"]).await;
+        let probe =
+            self.git(&["push", "--dry-run", "origin", "HEAD:refs/heads/forge-write-check"]).await;
         let rights = probe.map(drop).map_err(|error| {
             WriteError::ReadOnly(format!("FORGE_REPO needs credentials that may push ({error})"))
         });
@@ -103,7 +101,11 @@ impl ManagedClone {
     }
 
     /// Commits what changed at these paths and pushes it, or else undoes it.
-    pub(super) async fn publish(&mut self, paths: &[RepoPath], message: &str) -> Result<(), WriteError> {
+    pub(super) async fn publish(
+        &mut self,
+        paths: &[RepoPath],
+        message: &str,
+    ) -> Result<(), WriteError> {
         let paths: Vec<_> = paths.iter().map(|path| path.relative.as_str()).collect();
         let outcome = self.commit_and_push(&paths, message).await;
         if outcome.is_err() {
@@ -124,7 +126,9 @@ impl ManagedClone {
         let message = format!("--message={}", shorten(&message.replace('\0', " "), 2000));
         self.git(&["commit", "--quiet", "--allow-empty-message", &message]).await?;
         let mut tries = 1;
-        while let Err(refusal) = self.git(&["push", "origin", &format!("HEAD:{}", self.branch)]).await {
+        while let Err(refusal) =
+            self.git(&["push", "origin", &format!("HEAD:{}", self.branch)]).await
+        {
             let base = self.commit.clone();
             let newest = self.fetch().await?;
             if newest == base || tries == PUSH_TRIES {
@@ -162,7 +166,12 @@ impl ManagedClone {
 }
 
 /// Runs git, which may ask nobody anything, and gives what it printed.
-async fn run(remote: &Remote, folder: &Path, args: &[&str], deadline: Duration) -> Result<String, GitError> {
+async fn run(
+    remote: &Remote,
+    folder: &Path,
+    args: &[&str],
+    deadline: Duration,
+) -> Result<String, GitError> {
     let mut git = Command::new("git");
     git.current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
     git.envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_LITERAL_PATHSPECS", "1"), ("LC_ALL", "C")]);

@@ -216,7 +216,8 @@ impl Reader {
         let (tree, stale) = match scanned {
             Ok(tree) => (tree, stale),
             Err(error) => {
-                let cause = format!("this may be out of date, because the folder is unreadable: {error}");
+                let cause =
+                    format!("this may be out of date, because the folder is unreadable: {error}");
                 (previous.tree.clone(), Some(Warning::new("", cause)))
             }
         };

@@ -15,6 +15,7 @@ use git::ManagedClone;
 use keeper::{Keeper, Request};
 use remote::Remote;
 use secrecy::ExposeSecret;
+use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::search::Typesense;
@@ -28,7 +29,8 @@ pub struct Repo(Arc<Shared>);
 
 struct Shared {
     root: PathBuf,
-    is_managed: bool,
+    /// Holds the managed clone, if there is one.
+    scratch: Option<TempDir>,
     finished_phases: Vec<String>,
     snapshots: watch::Receiver<Arc<Snapshot>>,
     requests: mpsc::Sender<Request>,
@@ -43,6 +45,8 @@ pub enum OpenError {
     Folder { path: String, cause: std::io::Error },
     #[error("cannot clone FORGE_REPO: {0}")]
     Clone(GitError),
+    #[error("cannot make a folder to clone FORGE_REPO into; set TMPDIR: {0}")]
+    Scratch(std::io::Error),
 }
 
 impl Repo {
@@ -52,23 +56,24 @@ impl Repo {
             return Ok(None);
         };
         let typesense = Typesense::new(&settings.typesense).map_err(OpenError::Setting)?;
-        let clone = match Remote::parse(location).map_err(OpenError::Setting)? {
+        let (folder, clone, scratch) = match Remote::parse(location).map_err(OpenError::Setting)? {
             Some(remote) => {
+                let scratch = TempDir::with_prefix("forge-repo-").map_err(OpenError::Scratch)?;
+                let folder = scratch.path().join("repo");
                 let branch = given(settings.repo_branch.as_deref());
-                Some(ManagedClone::new(remote, branch).await.map_err(OpenError::Clone)?)
+                let clone = ManagedClone::new(remote, &folder, branch).await;
+                (folder, Some(clone.map_err(OpenError::Clone)?), Some(scratch))
             }
-            None => None,
+            None => (location.into(), None, None),
         };
         // A URL that lacks its scheme is taken for a folder, and may still hold a token.
         let shown = location.rsplit('@').next().unwrap_or_default();
         let unreadable = |cause| OpenError::Folder { path: shown.to_owned(), cause };
-        let folder = clone.as_ref().map_or(Path::new(location), ManagedClone::folder);
         let root = folder.canonicalize().map_err(unreadable)?;
-        let is_managed = clone.is_some();
         let keeper = Keeper::new(root.clone(), clone, settings).await.map_err(unreadable)?;
         let (snapshots, requests) = keeper.spawn();
         let finished_phases = settings.finished_phases.clone();
-        let shared = Shared { root, is_managed, finished_phases, snapshots, requests, typesense };
+        let shared = Shared { root, scratch, finished_phases, snapshots, requests, typesense };
         Ok(Some(Self(Arc::new(shared))))
     }
 
@@ -98,7 +103,7 @@ impl Repo {
 
     /// Whether the repo is Forge's own clone of a git URL.
     pub fn is_managed(&self) -> bool {
-        self.0.is_managed
+        self.0.scratch.is_some()
     }
 
     /// Whether a project in this phase is finished.

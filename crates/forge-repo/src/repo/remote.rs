@@ -27,17 +27,20 @@ impl Remote {
             let is_scp = location.split_once(':').is_some_and(|(host, path)| {
                 host.contains('@') && !host.contains('/') && !path.contains('@')
             });
-            let is_bare = location.trim_end_matches('/').ends_with(".git") && !location.contains('@');
+            let is_bare =
+                location.trim_end_matches('/').ends_with(".git") && !location.contains('@');
             return Ok((is_scp || is_bare).then(|| Self { url: location.to_owned(), login: None }));
         }
         let malformed = "FORGE_REPO is not a git URL such as https://user:token@host/repo.git; \
                          in a token, write / as %2F, ? as %3F and # as %23";
         let mut url = Url::parse(location).map_err(|_| malformed)?;
         let is_http = matches!(url.scheme(), "http" | "https");
-        if url.query().is_some() || url.fragment().is_some() || is_http && url.path().contains('@') {
+        if url.query().is_some() || url.fragment().is_some() || is_http && url.path().contains('@')
+        {
             return Err(malformed.into());
         }
-        let secret = |text: &str| SecretString::from(&*percent_decode_str(text).decode_utf8_lossy());
+        let secret =
+            |text: &str| SecretString::from(&*percent_decode_str(text).decode_utf8_lossy());
         let has_login = is_http && (!url.username().is_empty() || url.password().is_some());
         let login = has_login.then(|| Login {
             origin: url.origin().ascii_serialization(),

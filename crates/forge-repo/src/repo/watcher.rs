@@ -11,15 +11,14 @@ pub(super) use unsupported::Watcher;
 #[cfg(target_os = "linux")]
 mod linux {
     use std::collections::{HashMap, HashSet};
-    use std::os::fd::{AsFd, OwnedFd};
+    use std::os::fd::AsFd;
     use std::path::{Path, PathBuf};
     use std::sync::atomic::{AtomicBool, Ordering};
 
     use nix::errno::Errno;
     use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
     use parking_lot::Mutex;
-    use tokio::io::Interest;
-    use tokio::io::unix::AsyncFd;
+    use tokio::net::unix::pipe;
 
     use crate::scan::Scope;
 
@@ -28,7 +27,8 @@ mod linux {
 
     #[derive(Default)]
     pub(in crate::repo) struct Watcher {
-        inotify: Option<(Inotify, AsyncFd<OwnedFd>)>,
+        /// The pipe is the same descriptor, in the form that Tokio can wait on.
+        inotify: Option<(Inotify, pipe::Receiver)>,
         folders: Mutex<HashMap<WatchDescriptor, PathBuf>>,
         out_of_watches: AtomicBool,
     }
@@ -38,7 +38,7 @@ mod linux {
             let start = || -> std::io::Result<_> {
                 let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
                 let descriptor = inotify.as_fd().try_clone_to_owned()?;
-                Ok((inotify, AsyncFd::with_interest(descriptor, Interest::READABLE)?))
+                Ok((inotify, pipe::Receiver::from_owned_fd_unchecked(descriptor)?))
             };
             let warn = |error: &_| tracing::warn!(%error, "cannot watch the repo; polling it");
             Self { inotify: start().inspect_err(warn).ok(), ..Self::off() }
@@ -58,7 +58,9 @@ mod linux {
             match inotify.add_watch(folder, entries | Flags::IN_MODIFY | Flags::IN_ATTRIB) {
                 Ok(watch) => drop(self.folders.lock().insert(watch, folder.to_owned())),
                 Err(Errno::ENOSPC) if !self.out_of_watches.swap(true, Ordering::Relaxed) => {
-                    tracing::warn!("polling the repo; raise fs.inotify.max_user_watches to watch it");
+                    tracing::warn!(
+                        "polling the repo; raise fs.inotify.max_user_watches to watch it"
+                    );
                 }
                 // The scan reports a folder that is gone or unreadable.
                 Err(_) => {}
@@ -67,22 +69,21 @@ mod linux {
 
         /// Waits until there may be changes to take.
         pub(in crate::repo) async fn stirred(&self) {
-            if let Some((_, descriptor)) = &self.inotify
-                && let Ok(mut readiness) = descriptor.readable().await
-            {
-                return readiness.clear_ready();
+            match &self.inotify {
+                Some((_, pipe)) if pipe.readable().await.is_ok() => {}
+                _ => std::future::pending().await,
             }
-            std::future::pending().await
         }
 
         pub(in crate::repo) fn take_changes(&self) -> Scope {
             let (mut paths, mut overflowed) = (HashSet::new(), false);
             let mut folders = self.folders.lock();
-            while let Some((inotify, _)) = &self.inotify
-                && let Ok(events) = inotify.read_events()
+            while let Some((inotify, pipe)) = &self.inotify
+                && let Ok(events) = pipe.try_io(|| Ok(inotify.read_events()?))
             {
                 for event in events {
-                    overflowed |= event.mask.contains(Flags::IN_Q_OVERFLOW) || paths.len() > MAX_PATHS;
+                    overflowed |=
+                        event.mask.contains(Flags::IN_Q_OVERFLOW) || paths.len() > MAX_PATHS;
                     if event.mask.contains(Flags::IN_IGNORED) {
                         paths.extend(folders.remove(&event.wd));
                     } else if let Some(folder) = folders.get(&event.wd).filter(|_| !overflowed) {

@@ -73,7 +73,8 @@ impl Index {
         let mut linked = HashSet::new();
         for file in tree.all_files() {
             let is_repeat = file.target.as_deref().is_some_and(|target| {
-                tree.file(target).is_some_and(|it| it.document().is_some()) || !linked.insert(target)
+                tree.file(target).is_some_and(|it| it.document().is_some())
+                    || !linked.insert(target)
             });
             if let Some(document) = file.document().filter(|_| !is_repeat) {
                 dealt[hash(file.path()) as usize % SHARDS].push(document.clone());
@@ -137,8 +138,13 @@ impl Shard {
     fn hit(&self, passage: usize) -> Hit {
         let passage = &self.table().passages[passage];
         let document = &self.documents[passage.document as usize];
-        let cut = |range: &Range<u32>| document.text()[range.start as usize..range.end as usize].into();
-        Hit { path: document.path().into(), heading: cut(&passage.heading), text: cut(&passage.text) }
+        let cut =
+            |range: &Range<u32>| document.text()[range.start as usize..range.end as usize].into();
+        Hit {
+            path: document.path().into(),
+            heading: cut(&passage.heading),
+            text: cut(&passage.text),
+        }
     }
 }
 

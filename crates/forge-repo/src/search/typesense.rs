@@ -75,9 +75,12 @@ impl Typesense {
         let bad_url = "TYPESENSE_URL is not an address such as http://typesense:8108";
         let mut search_url = Url::parse(url).map_err(|_| bad_url)?;
         let collection = or(&settings.typesense_collection, "forge");
-        (search_url.path_segments_mut().map_err(|()| bad_url)?)
-            .pop_if_empty()
-            .extend(["collections", &collection, "documents", "search"]);
+        (search_url.path_segments_mut().map_err(|()| bad_url)?).pop_if_empty().extend([
+            "collections",
+            &collection,
+            "documents",
+            "search",
+        ]);
 
         let key = given(settings.typesense_api_key.as_ref().map(ExposeSecret::expose_secret));
         let mut key = HeaderValue::from_str(key.unwrap_or_default())

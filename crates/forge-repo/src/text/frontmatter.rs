@@ -270,9 +270,15 @@ mod tests {
         check("a: true\nb: 0.5\nc:\nd: ~", json!({"a": true, "b": 0.5, "c": null, "d": null}));
         check("a: 'it''s'\nb: \"x\\ty\" # why", json!({"a": "it's", "b": "x\ty"}));
         check("# note\ncron: 0 * * * *  # hourly", json!({"cron": "0 * * * *"}));
-        check("a: >-\n  one\n  two: 2\n\nb: |\n  x\n  ---\n  # y", json!({"a": "one two: 2", "b": "x\n---\n# y\n"}));
+        check(
+            "a: >-\n  one\n  two: 2\n\nb: |\n  x\n  ---\n  # y",
+            json!({"a": "one two: 2", "b": "x\n---\n# y\n"}),
+        );
         check("a: one\n  two: 2", json!({"a": "one two: 2"}));
-        check("a: [x, y]\nb:\n- x\n- y\nc:\n  Deep: [1]", json!({"a": ["x", "y"], "b": ["x", "y"], "c": {"Deep": [1]}}));
+        check(
+            "a: [x, y]\nb:\n- x\n- y\nc:\n  Deep: [1]",
+            json!({"a": ["x", "y"], "b": ["x", "y"], "c": {"Deep": [1]}}),
+        );
         check("a: [\n  x,\n  y\n]", json!({"a": ["x", "y"]}));
     }
 

@@ -18,7 +18,8 @@ pub struct Passage<'a> {
 /// Cuts markdown into passages of at most 1,200 bytes: at headings, else between paragraphs,
 /// lines, sentences or words. Only white space is left out.
 pub fn passages(markdown: &str) -> Vec<Passage<'_>> {
-    let passage = |span: Span| Passage { heading: &markdown[span.heading], text: &markdown[span.text] };
+    let passage =
+        |span: Span| Passage { heading: &markdown[span.heading], text: &markdown[span.text] };
     spans(markdown).into_iter().map(passage).collect()
 }
 
@@ -166,11 +167,14 @@ mod tests {
 
     #[test]
     fn passages_are_bounded_and_lose_nothing() {
-        let pieces = ["# ", "\n", "\n\n", "é", "語語語", " ", "word. ", "```", "> ", "- ", "---", "*"];
+        let pieces =
+            ["# ", "\n", "\n\n", "é", "語語語", " ", "word. ", "```", "> ", "- ", "---", "*"];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let text: String = (0..40)
-                .map(|_| random.choice(pieces).unwrap().repeat(random.choice([1, 1, 1, 300]).unwrap()))
+                .map(|_| {
+                    random.choice(pieces).unwrap().repeat(random.choice([1, 1, 1, 300]).unwrap())
+                })
                 .collect();
             let passages = passages(&text);
             assert!(passages.iter().all(|it| (1..=MAX_PASSAGE_BYTES).contains(&it.text.len())));

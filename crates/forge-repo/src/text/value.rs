@@ -73,7 +73,8 @@ fn loose_block(lines: &[&str]) -> (Value, Option<String>) {
     match items {
         Some(items) => (items.into(), None),
         None => {
-            let fault = "is not valid YAML, so it is read as text; check its indentation and quotes";
+            let fault =
+                "is not valid YAML, so it is read as text; check its indentation and quotes";
             (join("", lines).into(), Some(fault.into()))
         }
     }

@@ -1,0 +1,5 @@
+//! The `forge-discovery-mcp` program.
+
+fn main() -> std::process::ExitCode {
+    service_kit::main(forge_discovery_mcp::run)
+}

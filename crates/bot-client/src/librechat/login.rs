@@ -262,7 +262,9 @@ impl Login {
             400..500 if names_credentials => refused(
                 permanent(format!(
                     "LibreChat refused the login ({reason:.200}); \
-                     check LIBRECHAT_EMAIL and LIBRECHAT_PASSWORD"
+                     check LIBRECHAT_EMAIL and LIBRECHAT_PASSWORD. \
+                     Forge tries again when they change, or after {} minutes",
+                    WRONG_CREDENTIALS_PAUSE.as_secs() / 60
                 )),
                 WRONG_CREDENTIALS_PAUSE,
             ),

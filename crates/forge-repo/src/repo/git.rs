@@ -43,6 +43,13 @@ pub struct GitError {
     message: String,
 }
 
+/// What becomes of a change if another writer has meanwhile pushed one to the same file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Overlap {
+    Merge,
+    Conflict,
+}
+
 pub(super) struct ManagedClone {
     remote: Remote,
     folder: PathBuf,
@@ -105,9 +112,14 @@ impl ManagedClone {
         &mut self,
         paths: &[RepoPath],
         message: &str,
+        overlap: Overlap,
     ) -> Result<(), WriteError> {
         let paths: Vec<_> = paths.iter().map(|path| path.relative.as_str()).collect();
-        let outcome = self.commit_and_push(&paths, message).await;
+        let outcome = match self.commit(&paths, message).await {
+            Ok(true) => self.push(&paths, overlap).await,
+            Ok(false) => Ok(()),
+            Err(error) => Err(error.into()),
+        };
         if outcome.is_err() {
             // Fails, harmlessly, unless a rebase stopped at a conflict.
             self.git(&["rebase", "--abort"]).await.ok();
@@ -117,30 +129,41 @@ impl ManagedClone {
         outcome
     }
 
-    async fn commit_and_push(&mut self, paths: &[&str], message: &str) -> Result<(), WriteError> {
+    /// Tells whether there was anything to commit.
+    async fn commit(&self, paths: &[&str], message: &str) -> Result<bool, GitError> {
         let status = ["status", "--porcelain", "--ignored", "--untracked-files=all", "--"];
         if self.git(&[&status, paths].concat()).await?.is_empty() {
-            return Ok(());
+            return Ok(false);
         }
         self.git(&[&["add", "--all", "--"], paths].concat()).await?;
-        let message = format!("--message={}", shorten(&message.replace('\0', " "), 2000));
-        self.git(&["commit", "--quiet", "--allow-empty-message", &message]).await?;
+        // Without the id, like edits by two clones in one second would be one commit.
+        let message = shorten(&message.replace('\0', " "), 2000);
+        let message = format!("--message={message}\n\nForge-Change: {:016x}", fastrand::u64(..));
+        self.git(&["commit", "--quiet", &message]).await.map(|_| true)
+    }
+
+    async fn push(&mut self, paths: &[&str], overlap: Overlap) -> Result<(), WriteError> {
+        let refspec = format!("HEAD:{}", self.branch);
         let mut tries = 1;
-        while let Err(refusal) =
-            self.git(&["push", "origin", &format!("HEAD:{}", self.branch)]).await
-        {
-            let base = self.commit.clone();
+        while let Err(refusal) = self.git(&["push", "origin", &refspec]).await {
             let newest = self.fetch().await?;
+            // The push may have arrived, and only its reply been lost.
+            if self.git(&["merge-base", "--is-ancestor", "HEAD", &newest]).await.is_ok() {
+                return Ok(self.reset_to(newest).await?);
+            }
+            let base = std::mem::replace(&mut self.commit, newest.clone());
             if newest == base || tries == PUSH_TRIES {
                 self.rights = None;
                 self.can_push().await?;
                 return Err(refusal.into());
             }
             tries += 1;
-            self.commit.clone_from(&newest);
             // A build may have left tracked files changed, which would stop the rebase.
             self.git(&["reset", "--quiet", "--hard"]).await?;
-            if self.git(&["rebase", "--onto", &newest, &base]).await.is_err() {
+            let untouched = [&["diff", "--quiet", &base, &newest, "--"], paths].concat();
+            if overlap == Overlap::Conflict && self.git(&untouched).await.is_err()
+                || self.git(&["rebase", "--onto", &newest, &base]).await.is_err()
+            {
                 return Err(WriteError::Conflict(paths.join("` or `")));
             }
         }

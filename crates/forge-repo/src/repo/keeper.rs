@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::git::ManagedClone;
+use super::git::{ManagedClone, Overlap};
 use super::watcher::Watcher;
 use super::{Change, WriteError, blocking};
 use crate::scan::{Scanner, Scope};
@@ -20,7 +20,7 @@ use crate::{RepoSettings, Snapshot, Warning};
 
 const QUEUE: usize = 256;
 /// How often an edit is made afresh when it conflicts with what another writer has just pushed.
-const EDIT_TRIES: usize = 5;
+const EDIT_TRIES: usize = 10;
 
 pub(super) enum Request {
     Sync(oneshot::Sender<()>),
@@ -168,20 +168,25 @@ impl Keeper {
         let change = Arc::new(change);
         // An edit is a function of the file, so it starts from the newest one and can be repeated.
         // Any other change was decided on what the caller saw, and is merged or else refused.
-        let repeatable = self.clone.is_some() && matches!(*change, Change::Edit { .. });
-        if repeatable {
-            for _ in 1..EDIT_TRIES {
-                self.sync().await;
-                match self.apply_once(change.clone(), message).await {
-                    Err(WriteError::Conflict(_)) => {}
-                    outcome => return outcome,
-                }
+        if self.clone.is_none() || !matches!(*change, Change::Edit { .. }) {
+            return self.apply_once(change, message, Overlap::Merge).await;
+        }
+        self.sync().await;
+        let mut tries = 1;
+        loop {
+            match self.apply_once(change.clone(), message, Overlap::Conflict).await {
+                Err(WriteError::Conflict(_)) if tries < EDIT_TRIES => tries += 1,
+                outcome => return outcome,
             }
         }
-        self.apply_once(change, message).await
     }
 
-    async fn apply_once(&mut self, change: Arc<Change>, message: &str) -> Result<(), WriteError> {
+    async fn apply_once(
+        &mut self,
+        change: Arc<Change>,
+        message: &str,
+        overlap: Overlap,
+    ) -> Result<(), WriteError> {
         let root = self.root.clone();
         let touched = blocking(move || change.make(&root)).await?;
         let Some(clone) = &mut self.clone else {
@@ -192,7 +197,7 @@ impl Keeper {
             self.rescan(Scope::Paths(paths)).await;
             return Ok(());
         };
-        let outcome = clone.publish(&touched, message).await;
+        let outcome = clone.publish(&touched, message, overlap).await;
         self.rescan(Scope::Everything).await;
         outcome
     }

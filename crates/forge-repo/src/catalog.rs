@@ -73,6 +73,15 @@ impl Skill {
         self.document.path()
     }
 
+    /// What of the `SKILL.md` could not be read, or is missing.
+    pub fn warnings(&self) -> Vec<Warning> {
+        let mut warnings = self.document.warnings();
+        if self.description.is_empty() {
+            warnings.push(Warning::new(self.path(), "it has no `description` and no paragraph"));
+        }
+        warnings
+    }
+
     /// The files beside and below the `SKILL.md`, relative to its folder.
     pub fn files(&self) -> impl Iterator<Item = &str> {
         let others = self.folder.all_files().filter(|file| file.path() != self.path());

@@ -32,14 +32,15 @@ pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<
     };
     let mcp = McpServer::new("forge-discovery", env!("CARGO_PKG_VERSION"), discovery_tools(&repo))
         .instructions(INSTRUCTIONS);
-    match http {
+    let served = match http {
         Some(http) => {
             let routes = Router::new().route("/mcp", mcp.into_route(async |_| Ok(())));
-            http.serve(routes, stop).await?;
+            http.serve(routes, stop).await
         }
-        None => stop.run_until_cancelled(Box::pin(mcp.serve_stdio(()))).await.unwrap_or(Ok(()))?,
-    }
-    Ok(())
+        None => stop.run_until_cancelled(Box::pin(mcp.serve_stdio(()))).await.unwrap_or(Ok(())),
+    };
+    repo.close().await;
+    Ok(served?)
 }
 
 async fn open(settings: &RepoSettings) -> anyhow::Result<Repo> {

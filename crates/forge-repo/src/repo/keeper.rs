@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +25,7 @@ const EDIT_TRIES: usize = 10;
 
 pub(super) enum Request {
     Sync(oneshot::Sender<()>),
+    Stop(oneshot::Sender<()>),
     CanWrite(oneshot::Sender<Result<(), WriteError>>),
     Apply { change: Change, message: String, reply: oneshot::Sender<Result<(), WriteError>> },
 }
@@ -75,7 +77,7 @@ impl Keeper {
         })
     }
 
-    /// Starts the task, which ends when the last sender of requests is dropped.
+    /// Starts the task, which ends when it is told to, or when nobody is left to ask it anything.
     pub(super) fn spawn(self) -> (watch::Receiver<Arc<Snapshot>>, mpsc::Sender<Request>) {
         let (sender, requests) = mpsc::channel(QUEUE);
         let snapshots = self.snapshots.subscribe();
@@ -90,10 +92,11 @@ impl Keeper {
         let mut batch = Vec::new();
         loop {
             tokio::select! {
-                count = requests.recv_many(&mut batch, QUEUE) => match count {
-                    0 => return,
-                    _ => self.serve(std::mem::take(&mut batch)).await,
-                },
+                count = requests.recv_many(&mut batch, QUEUE) => {
+                    if count == 0 || self.serve(std::mem::take(&mut batch)).await.is_break() {
+                        return;
+                    }
+                }
                 () = self.reader.watcher.stirred() => {
                     // An editor's save, or a checkout, is a burst of events.
                     sleep(Duration::from_millis(50)).await;
@@ -118,7 +121,7 @@ impl Keeper {
         (self.scan_cost * rest).clamp(Duration::from_secs(1), Duration::from_secs(300))
     }
 
-    async fn serve(&mut self, batch: Vec<Request>) {
+    async fn serve(&mut self, batch: Vec<Request>) -> ControlFlow<()> {
         let mut synced = false;
         for request in batch {
             // A caller that has stopped waiting needs no answer.
@@ -129,6 +132,10 @@ impl Keeper {
                     }
                     reply.send(()).ok();
                 }
+                Request::Stop(reply) => {
+                    reply.send(()).ok();
+                    return ControlFlow::Break(());
+                }
                 Request::CanWrite(reply) => drop(reply.send(self.can_write().await)),
                 Request::Apply { change, message, reply } => {
                     if !reply.is_closed() {
@@ -137,6 +144,7 @@ impl Keeper {
                 }
             }
         }
+        ControlFlow::Continue(())
     }
 
     async fn sync(&mut self) {

@@ -8,6 +8,7 @@ mod watcher;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use change::{Change, WriteError};
 pub use git::GitError;
@@ -21,6 +22,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::search::Typesense;
 use crate::settings::given;
 use crate::{PathError, RepoPath, RepoSettings, SearchResults, Snapshot, Warning, catalog, paths};
+
+const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
 
 /// A folder or a git clone that is kept fresh. Cheap to clone. When the last handle is dropped,
 /// its background task ends and a managed clone is deleted.
@@ -144,6 +147,17 @@ impl Repo {
         let (snapshot, query) = (self.snapshot(), query.to_owned());
         let results = blocking(move || snapshot.search(&query, offset, limit)).await;
         SearchResults { fallback, ..results }
+    }
+
+    /// Lets the changes already asked for finish, for a few seconds at most, and deletes a managed
+    /// clone. For shutdown, when other handles may live on until the process exits.
+    pub async fn close(&self) {
+        tokio::time::timeout(CLOSE_DEADLINE, self.ask(Request::Stop)).await.ok();
+        if let Some(scratch) = &self.0.scratch
+            && let Err(error) = tokio::fs::remove_dir_all(scratch.path()).await
+        {
+            tracing::warn!(%error, "cannot delete the clone of the repo");
+        }
     }
 
     async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Option<T> {

@@ -3,7 +3,7 @@
 use agent_tools::ToolError;
 use serde_json::{Value, json};
 
-use super::page::{Answer, Page, Paging};
+use super::page::{Answer, Page, Paging, few};
 use crate::catalog::is_skill_file;
 use crate::text::shorten;
 use crate::{Department, File, Found, Project, Repo, Skill, Snapshot, Warning, paths};
@@ -17,21 +17,21 @@ type Outcome = Result<Value, ToolError>;
 
 pub(super) fn list_departments(snapshot: &Snapshot, paging: Paging) -> Outcome {
     let page = paging.cut(LIST_LIMIT, snapshot.departments());
-    let unread = snapshot.unread().iter().filter(|it| !it.path.contains('/'));
-    let warnings = unread.chain(page.entries.iter().flat_map(|department| &department.warnings));
+    let unread = few(snapshot.unread().iter().filter(|it| !it.path.contains('/')));
+    let own = page.entries.iter().flat_map(|department| &department.warnings).cloned();
     Answer::default()
         .list("departments", &page, |it| department(it))
-        .warn(snapshot, warnings.cloned())
+        .warn(snapshot, own.chain(unread))
 }
 
 pub(super) fn list_dept_projects(snapshot: &Snapshot, name: &str, paging: Paging) -> Outcome {
     let department = snapshot.department(name)?;
     let page = paging.cut(LIST_LIMIT, snapshot.projects_of(department));
     let unread = snapshot.unread_in(&department.name).filter(|it| it.path.split('/').count() <= 3);
-    let warnings = unread.chain(page.entries.iter().flat_map(|project| &project.warnings));
+    let own = page.entries.iter().flat_map(|project| &project.warnings).cloned();
     Answer::about(json!({ "department": department.name }))
         .list("projects", &page, |it| project(it))
-        .warn(snapshot, warnings.cloned())
+        .warn(snapshot, own.chain(few(unread)))
 }
 
 pub(super) fn get_project(
@@ -42,26 +42,28 @@ pub(super) fn get_project(
 ) -> Outcome {
     let found = snapshot.project(name, department)?;
     let page = paging.cut(LIST_LIMIT, found.files());
-    let partly_read =
-        page.entries.iter().filter_map(|file| file.document()).flat_map(|it| it.warnings());
-    let others = snapshot.unread_in(&found.path).cloned().chain(partly_read);
-    let others = others.filter(|warning| !found.warnings.contains(warning));
+    let skipped = few(found.folder.walk().flat_map(|folder| &folder.skipped));
+    let of_files = page.entries.iter().flat_map(|file| file.warnings());
+    let of_files = of_files.filter(|warning| !found.warnings.contains(warning));
     Answer::about(project(found))
         .list("files", &page, |file| project_file(found, file))
-        .warn(snapshot, found.warnings.iter().cloned().chain(others))
+        .warn(snapshot, found.warnings.iter().cloned().chain(of_files).chain(skipped))
 }
 
 pub(super) fn list_skills(snapshot: &Snapshot, paging: Paging) -> Outcome {
     let page = paging.cut(LIST_LIMIT, snapshot.skills());
-    let partly_read = page.entries.iter().flat_map(|skill| skill.document.warnings());
+    // Paged alongside the skills, so that the pages together account for every SKILL.md.
+    let unread = paging.cut(LIST_LIMIT, hiding_names(snapshot));
+    let partly_read = page.entries.iter().flat_map(|skill| skill.warnings());
     Answer::default()
         .list("skills", &page, |it| skill(it))
-        .warn(snapshot, hiding_names(snapshot).chain(partly_read))
+        .continued_by(&unread)
+        .warn(snapshot, unread.entries.into_iter().cloned().chain(partly_read))
 }
 
 pub(super) fn get_skill(snapshot: &Snapshot, name: &str, paging: Paging) -> Outcome {
     let found = snapshot.skill(name)?;
-    let unread = snapshot.unread_in(paths::split(found.path()).0).cloned();
+    let unread = few(snapshot.unread_in(&found.folder.path));
     let subject = json!({
         "name": found.name,
         "description": found.description,
@@ -70,7 +72,7 @@ pub(super) fn get_skill(snapshot: &Snapshot, name: &str, paging: Paging) -> Outc
     });
     Answer::about(subject)
         .list("files", &paging.cut(LIST_LIMIT, found.files()), |&name| name.into())
-        .warn(snapshot, found.document.warnings().into_iter().chain(unread))
+        .warn(snapshot, found.warnings().into_iter().chain(unread))
 }
 
 pub(super) fn find(snapshot: &Snapshot, query: &str, paging: Paging) -> Outcome {
@@ -84,7 +86,7 @@ pub(super) fn find(snapshot: &Snapshot, query: &str, paging: Paging) -> Outcome 
         entry
     };
     let page = paging.cut(MATCH_LIMIT, snapshot.find(query));
-    Answer::default().list("matches", &page, show).warn(snapshot, hiding_names(snapshot))
+    Answer::default().list("matches", &page, show).warn(snapshot, few(hiding_names(snapshot)))
 }
 
 pub(super) async fn search(repo: &Repo, query: &str, paging: Paging) -> Outcome {
@@ -94,14 +96,13 @@ pub(super) async fn search(repo: &Repo, query: &str, paging: Paging) -> Outcome 
     let page = Page { entries: results.hits, offset, total: results.total };
     Answer::about(json!({ "engine": results.engine }))
         .list("results", &page, |hit| json!(hit))
-        .warn(&snapshot, results.fallback.into_iter().chain(snapshot.unread().iter().cloned()))
+        .warn(&snapshot, results.fallback.into_iter().chain(few(snapshot.unread())))
 }
 
-/// What could not be read and may be, or may hold, a skill or a project. Skills come first.
-fn hiding_names(snapshot: &Snapshot) -> impl Iterator<Item = Warning> {
-    let unread = || snapshot.unread().iter();
-    let skills = unread().filter(|it| is_skill_file(paths::split(&it.path).1));
-    skills.chain(unread().filter(|it| paths::markdown_stem(&it.path).is_none())).cloned()
+/// What could not be read and may be, or may hold, a skill or a project.
+fn hiding_names(snapshot: &Snapshot) -> impl Iterator<Item = &Warning> {
+    let may_hide = |name| is_skill_file(name) || paths::markdown_stem(name).is_none();
+    snapshot.unread().iter().filter(move |warning| may_hide(paths::split(&warning.path).1))
 }
 
 fn department(department: &Department) -> Value {

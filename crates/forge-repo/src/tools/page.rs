@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use crate::{Snapshot, Warning};
 
 const MAX_LIMIT: usize = 200;
-const MAX_WARNINGS: usize = 50;
+const FEW: usize = 10;
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 pub(super) struct Paging {
@@ -62,6 +62,11 @@ impl Answer {
     ) -> Self {
         self.0.insert(name.into(), page.entries.iter().map(show).collect());
         self.0.insert("total".into(), page.total.into());
+        self.continued_by(page)
+    }
+
+    /// Says where to go on, if there is more after this page.
+    pub(super) fn continued_by<T>(mut self, page: &Page<T>) -> Self {
         let next = page.offset.saturating_add(page.entries.len());
         if next < page.total {
             self.0.insert("next_offset".into(), next.into());
@@ -75,13 +80,18 @@ impl Answer {
         snapshot: &Snapshot,
         warnings: impl IntoIterator<Item = Warning>,
     ) -> Result<Value, ToolError> {
-        let mut warnings = snapshot.stale().cloned().into_iter().chain(warnings);
-        let mut shown: Vec<_> =
-            warnings.by_ref().take(MAX_WARNINGS).map(|it| it.to_string()).collect();
-        if let more @ 1.. = warnings.count() {
-            shown.push(format!("and {more} more; ask for a smaller page, or see the server's log"));
-        }
-        self.0.insert("warnings".into(), shown.into());
+        let warnings = snapshot.stale().cloned().into_iter().chain(warnings);
+        self.0.insert("warnings".into(), warnings.map(|it| it.to_string()).collect());
         Ok(self.0.into())
     }
+}
+
+/// The first of the warnings that no page bounds, and a count of the rest.
+pub(super) fn few<'a>(warnings: impl IntoIterator<Item = &'a Warning>) -> Vec<Warning> {
+    let mut warnings = warnings.into_iter();
+    let mut shown: Vec<_> = warnings.by_ref().take(FEW).cloned().collect();
+    if let more @ 1.. = warnings.count() {
+        shown.push(Warning::new("", format!("{more} more were not read; the log names them")));
+    }
+    shown
 }

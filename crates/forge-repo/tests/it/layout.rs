@@ -49,18 +49,20 @@ async fn skills_load_as_people_write_them() {
 #[tokio::test]
 async fn a_bad_file_is_named_and_hides_no_other() {
     let folder = Folder::with(&[("good/SKILL.md", "Fine."), ("binary/SKILL.md", "\0\0")]);
+    folder.write("empty/SKILL.md", "");
     folder.write("huge/SKILL.md", "x".repeat(MAX_FILE_BYTES + 1));
     folder.write("latin/SKILL.md", b"\nCaf\xe9");
     folder.write(OsStr::from_bytes(b"name\xff/SKILL.md"), "x");
     folder.write("open/SKILL.md", "---\ndescription: Open\n\nBody");
     nix::unistd::mkfifo(&folder.root().join("SKILL.md"), nix::sys::stat::Mode::S_IRWXU).unwrap();
     let answer = call(&folder.open().await, "list_skills", json!({})).await;
-    assert_eq!(column(&answer["skills"], "name"), ["good", "latin", "open"]);
+    assert_eq!(column(&answer["skills"], "name"), ["empty", "good", "latin", "open"]);
     let expected = json!([
         "SKILL.md: not read: it is not a regular file",
+        "name\u{fffd}: not read: its name is not UTF-8; rename it",
         "binary/SKILL.md: not read: it is not text; save it as UTF-8",
         "huge/SKILL.md: not read: it is larger than 2 MiB; split it",
-        "name\u{fffd}: not read: its name is not UTF-8; rename it",
+        "empty/SKILL.md: it has no `description` and no paragraph",
         "latin/SKILL.md:2: some characters are lost; save the file as UTF-8",
         "open/SKILL.md:1: the frontmatter has no closing `---` line",
     ]);

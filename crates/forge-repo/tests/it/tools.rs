@@ -127,3 +127,19 @@ async fn a_long_list_is_paged_in_order_and_a_long_description_is_cut() {
     let whole = call(&repo, "get_skill", json!({"name": "skill 007"})).await;
     assert_eq!(whole["description"], "é".repeat(2000));
 }
+
+#[tokio::test]
+async fn the_pages_of_skills_name_every_unread_one_however_many() {
+    let folder = Folder::with(&[("good/SKILL.md", "Fine.")]);
+    (0..120).for_each(|number| folder.link(&format!("{number}/SKILL.md"), "../moved.md"));
+    let repo = folder.open().await;
+    let (mut counts, mut offset) = (Vec::new(), json!(0));
+    while !offset.is_null() {
+        let page = call(&repo, "list_skills", json!({"offset": offset})).await;
+        counts.push(page["warnings"].as_array().unwrap().len());
+        offset = page["next_offset"].clone();
+    }
+    assert_eq!(counts, [50, 50, 20]);
+    let found = call(&repo, "find", json!({"query": "good"})).await;
+    assert_eq!(found["warnings"][10], "110 more were not read; the log names them");
+}

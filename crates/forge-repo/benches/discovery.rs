@@ -1,7 +1,7 @@
 //! Start-up, memory, freshness and each discovery tool, on a generated repo.
 //!
-//! `cargo bench -p forge-repo -- [PROJECTS]`. There are 2,000 projects by default, and four times
-//! as many files. A tool's time runs from its JSON arguments to its JSON text.
+//! `cargo bench -p forge-repo -- [PROJECTS]`. There are 2,000 projects by default, and over four
+//! times as many files. A tool's time runs from its JSON arguments to its JSON text.
 
 use std::fmt::Write;
 use std::fs;
@@ -141,6 +141,7 @@ fn generate(root: &Path, projects: usize) -> Result<usize> {
             let fields =
                 format!("name: {skill}\ndescription: Use when: {}", "it helps. ".repeat(20));
             write(&format!("Skills/{skill}"), "SKILL.md", document(&fields))?;
+            write(&format!("Skills/{skill}"), "run.sh", String::new())?;
         }
     }
     Ok(bytes)

@@ -1,1 +1,47 @@
 //! All of Forge's SQL.
+//!
+//! Each transition is one function, guarded in its `WHERE` clause, with constraints as the
+//! backstop. Nothing here decides anything. After changing a query, run `just prepare-sql`.
+
+mod accept;
+mod attempt;
+mod budget;
+mod checkpoint;
+mod claim;
+mod conclude;
+mod error;
+mod hints;
+mod ids;
+mod job;
+mod journal;
+mod login;
+mod mail;
+mod presence;
+mod runtime;
+mod store;
+mod timestamp;
+mod todo;
+mod tree;
+mod upkeep;
+mod wait;
+
+pub use accept::{Acceptance, Idempotency, Labels, Limits, NewJob, Parent, Refusal};
+pub use attempt::{Attempt, ConversationEnd, PlannedAttempt};
+pub use budget::{Budget, Overspend};
+pub use checkpoint::Checkpoint;
+pub use claim::{Claim, Fence, QueuePass, SEND_WINDOW, Stage};
+pub use conclude::{Concluded, Conclusion, Escalation, Sequel};
+pub use error::{Error, Result};
+pub use hints::HintListener;
+pub use ids::{JobId, Owner, ReplicaId, TodoId};
+pub use job::{Cursor, Job, JobFilter, JobSummary, ResultPage, Status};
+pub use login::LockedLogin;
+pub use mail::{ApprovalAnswer, Letter, Mailbox, Posting};
+pub use presence::{Absentee, Presence};
+pub use runtime::{AbortTurn, Advertisement, LearnedLimit, RuntimeRecord};
+pub use store::{Store, storable};
+pub use timestamp::Timestamp;
+pub use todo::{NewTodo, Todo, TodoKind};
+pub use tree::TreeNode;
+pub use upkeep::{Hindrance, HindranceKind};
+pub use wait::WaitId;

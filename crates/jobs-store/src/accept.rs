@@ -1,0 +1,291 @@
+//! Accepting a job, or saying why not.
+
+use std::num::{NonZeroU32, NonZeroU64};
+
+use serde_json::Value;
+use sqlx::{PgConnection, PgExecutor};
+
+use crate::store::{POOL_SIZE, bigint};
+use crate::{JobId, Owner, PlannedAttempt, ReplicaId, Result, SEND_WINDOW, Store, tree};
+
+/// The first half of the key of the advisory lock on an owner's open jobs.
+const OWNER_LOCK_CLASS: i32 = 0x466F_7202;
+/// More accepts than can be in flight at once. An owner with this much room needs no lock.
+const RACING_ACCEPTS: i64 = 8 * POOL_SIZE as i64;
+
+/// No text in it may hold a NUL.
+#[derive(Debug, Clone)]
+pub struct NewJob {
+    pub id: JobId,
+    pub owner: Owner,
+    pub parent: Option<Parent>,
+    pub task: String,
+    pub labels: Labels,
+    /// A JSON object.
+    pub metadata: Value,
+    pub idempotency: Option<Idempotency>,
+    pub max_tokens: Option<u64>,
+    /// JSON that only the supervisor reads.
+    pub spec: String,
+    pub attempt: PlannedAttempt,
+}
+
+#[derive(Debug, Clone)]
+pub struct Parent {
+    pub id: JobId,
+    pub detached: bool,
+}
+
+/// What a job is about, for people and for todos.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Labels {
+    pub title: Option<String>,
+    pub department: Option<String>,
+    pub project: Option<String>,
+    pub phase: Option<String>,
+    pub work_product: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Idempotency {
+    pub key: String,
+    /// A digest of the request, to tell a repeat from a different use of the key.
+    pub fingerprint: Vec<u8>,
+}
+
+/// `None` is no limit.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Limits {
+    pub open_jobs: Option<NonZeroU32>,
+    pub depth: Option<NonZeroU32>,
+    pub tree_jobs: Option<NonZeroU32>,
+    pub tree_tokens: Option<NonZeroU64>,
+    pub daily_tokens: Option<NonZeroU64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Acceptance {
+    /// Stored, and already the accepting replica's to start, at epoch 0.
+    Live,
+    Queued,
+    /// The idempotency key has made this job before.
+    Repeated(JobId),
+    Refused(Refusal),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    KeyReused,
+    ConversationBusy,
+    ParentEnded,
+    TooManyOpenJobs(NonZeroU32),
+    TooDeep(NonZeroU32),
+    TreeTooLarge(NonZeroU32),
+    DailyTokensSpent(NonZeroU64),
+}
+
+impl Store {
+    /// `starter` is this replica, if it serves the job. Where the runtime has no limits to share
+    /// out, the job is then live in the same commit.
+    pub async fn accept(
+        &self,
+        job: &NewJob,
+        limits: &Limits,
+        starter: Option<ReplicaId>,
+    ) -> Result<Acceptance> {
+        self.bounded(async {
+            let max_open = limits.open_jobs.map(|limit| i64::from(limit.get()));
+            if job.parent.is_none() {
+                let sure_room = max_open.map(|limit| limit - RACING_ACCEPTS);
+                let insert = Insert { job, limits, starter, ancestors: &[], max_open: sure_room };
+                if let Some(acceptance) = insert.run(&self.pool).await? {
+                    return Ok(acceptance);
+                }
+            }
+
+            let mut transaction = self.pool.begin().await?;
+            let acceptance = accept_under_lock(&mut transaction, job, limits, starter).await?;
+            if matches!(acceptance, Acceptance::Live | Acceptance::Queued) {
+                transaction.commit().await?;
+            }
+            Ok(acceptance)
+        })
+        .await
+    }
+
+    /// The job that an owner's idempotency key has made, and the fingerprint of its request.
+    pub async fn job_for_key(&self, owner: &Owner, key: &str) -> Result<Option<(JobId, Vec<u8>)>> {
+        self.bounded(keyed_job(&self.pool, owner, &crate::storable(key))).await
+    }
+}
+
+async fn accept_under_lock(
+    connection: &mut PgConnection,
+    job: &NewJob,
+    limits: &Limits,
+    starter: Option<ReplicaId>,
+) -> sqlx::Result<Acceptance> {
+    sqlx::query!(
+        "SELECT FROM pg_advisory_xact_lock($1, hashtext($2))",
+        OWNER_LOCK_CLASS,
+        job.owner.as_str()
+    )
+    .execute(&mut *connection)
+    .await?;
+
+    let ancestors = match &job.parent {
+        Some(parent) => tree::add_child(connection, &parent.id, limits).await?,
+        None => Ok(Vec::new()),
+    };
+    if let Ok(ancestors) = &ancestors {
+        let max_open = limits.open_jobs.map(|limit| i64::from(limit.get()));
+        let insert = Insert { job, limits, starter, ancestors, max_open };
+        if let Some(acceptance) = insert.run(&mut *connection).await? {
+            return Ok(acceptance);
+        }
+    }
+
+    // A repeat is answered with its job, whatever limit has been reached since.
+    if let Some(Idempotency { key, fingerprint }) = &job.idempotency
+        && let Some((id, first)) = keyed_job(&mut *connection, &job.owner, key).await?
+    {
+        let is_repeat = first == *fingerprint;
+        return Ok(if is_repeat {
+            Acceptance::Repeated(id)
+        } else {
+            Acceptance::Refused(Refusal::KeyReused)
+        });
+    }
+    Ok(Acceptance::Refused(match ancestors {
+        Ok(_) => explain_refusal(connection, job, limits).await?,
+        Err(refusal) => refusal,
+    }))
+}
+
+async fn keyed_job(
+    executor: impl PgExecutor<'_>,
+    owner: &Owner,
+    key: &str,
+) -> sqlx::Result<Option<(JobId, Vec<u8>)>> {
+    let query = sqlx::query!(
+        r#"SELECT "id", "fingerprint" AS "fingerprint!" FROM "AgentJob"
+        WHERE "owner" = $1 AND "idempotencyKey" = $2"#,
+        owner.as_str(),
+        key,
+    );
+    Ok(query.fetch_optional(executor).await?.map(|row| (row.id.into(), row.fingerprint)))
+}
+
+async fn explain_refusal(
+    connection: &mut PgConnection,
+    job: &NewJob,
+    limits: &Limits,
+) -> sqlx::Result<Refusal> {
+    let tokens = sqlx::query_scalar!(
+        r#"SELECT "tokens" FROM "UsageToday" WHERE "owner" = $1"#,
+        job.owner.as_str()
+    )
+    .fetch_optional(&mut *connection)
+    .await?;
+    if let Some(limit) =
+        limits.daily_tokens.filter(|limit| tokens.flatten() >= Some(bigint(limit.get())))
+    {
+        return Ok(Refusal::DailyTokensSpent(limit));
+    }
+    let is_busy = sqlx::query!(
+        r#"SELECT FROM "AgentJob" WHERE "conversationId" = $1 AND "status" = 'running'"#,
+        job.attempt.conversation_id
+    )
+    .execute(connection)
+    .await?
+    .rows_affected()
+        > 0;
+    Ok(limits
+        .open_jobs
+        .filter(|_| !is_busy)
+        .map_or(Refusal::ConversationBusy, Refusal::TooManyOpenJobs))
+}
+
+struct Insert<'a> {
+    job: &'a NewJob,
+    limits: &'a Limits,
+    starter: Option<ReplicaId>,
+    ancestors: &'a [String],
+    max_open: Option<i64>,
+}
+
+impl Insert<'_> {
+    /// `None` if a limit or a unique key stood in the way.
+    async fn run(&self, executor: impl PgExecutor<'_>) -> sqlx::Result<Option<Acceptance>> {
+        let NewJob { labels, attempt, parent, idempotency, .. } = self.job;
+        let is_live = sqlx::query_scalar!(
+            r#"WITH admission AS (
+                SELECT $1::int IS NOT NULL AND EXISTS (
+                    SELECT FROM "RuntimeLimit"
+                    WHERE "name" = $3 AND "concurrent" IS NULL AND "perMinute" IS NULL AND NOT "paused"
+                ) AS live
+            ), job AS (
+                INSERT INTO "AgentJob" (
+                    "id", "runtime", "botId", "taskPrompt", "owner", "title", "department", "project",
+                    "phase", "workProduct", "metadata", "parentJobId", "ancestors", "detached",
+                    "idempotencyKey", "fingerprint", "maxTokens", "spec", "conversationId",
+                    "activity", "replicaId", "startedAt", "sendBy", "dueAt", "turn"
+                )
+                SELECT $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
+                    $19::text::json, $20,
+                    CASE WHEN live THEN 'thinking' ELSE 'queued' END,
+                    CASE WHEN live THEN $1 END,
+                    CASE WHEN live THEN now() END,
+                    CASE WHEN live THEN now() + make_interval(secs => $26) END,
+                    CASE WHEN NOT live THEN now() END,
+                    CASE WHEN live THEN 0 ELSE greatest(
+                        1,
+                        (SELECT min("turn") FROM "AgentJob"
+                            WHERE "runtime" = $3 AND "dueAt" IS NOT NULL AND "turn" > 0),
+                        (SELECT max("turn") + 1 FROM "AgentJob" WHERE "owner" = $6 AND "completedAt" IS NULL)
+                    ) END
+                FROM admission
+                WHERE ($24::bigint IS NULL
+                        OR (SELECT count(*) FROM "AgentJob" WHERE "owner" = $6 AND "completedAt" IS NULL) < $24)
+                    AND NOT EXISTS (SELECT FROM "UsageToday" WHERE "owner" = $6 AND "tokens" >= $25)
+                ON CONFLICT DO NOTHING
+                RETURNING "startedAt"
+            )
+            INSERT INTO "JobAttempt" (
+                "jobId", "number", "runtime", "botId", "conversationId", "parentId", "requestId",
+                "responseId", "startedAt"
+            )
+            SELECT $2, 1, $3, $4, $20, $21, $22, $23, "startedAt" FROM job
+            RETURNING "startedAt" IS NOT NULL AS "live!""#,
+            self.starter.map(|id| id.0),
+            self.job.id.as_str(),
+            attempt.runtime,
+            attempt.bot_id,
+            self.job.task,
+            self.job.owner.as_str(),
+            labels.title,
+            labels.department,
+            labels.project,
+            labels.phase,
+            labels.work_product,
+            self.job.metadata,
+            parent.as_ref().map(|parent| parent.id.as_str()),
+            self.ancestors,
+            parent.as_ref().is_some_and(|parent| parent.detached),
+            idempotency.as_ref().map(|idempotency| idempotency.key.as_str()),
+            idempotency.as_ref().map(|idempotency| idempotency.fingerprint.as_slice()),
+            self.job.max_tokens.map(bigint),
+            self.job.spec,
+            attempt.conversation_id,
+            attempt.parent_id,
+            attempt.request_id,
+            attempt.response_id,
+            self.max_open,
+            self.limits.daily_tokens.map(|limit| bigint(limit.get())),
+            SEND_WINDOW.as_secs_f64(),
+        )
+        .fetch_optional(executor)
+        .await?;
+        Ok(is_live.map(|is_live| if is_live { Acceptance::Live } else { Acceptance::Queued }))
+    }
+}

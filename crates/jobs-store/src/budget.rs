@@ -1,0 +1,66 @@
+//! Finding spent budgets: a job's with all below it, a tree's, and an owner's for the day.
+
+use crate::store::bigint;
+use crate::{JobId, Limits, Result, Store};
+
+#[derive(Debug, Clone)]
+pub struct Overspend {
+    /// The job whose budget it is. Everything from there down must stop.
+    pub top: JobId,
+    /// `top` or, if that has ended, a running job below it.
+    pub blamed: JobId,
+    pub budget: Budget,
+    pub limit: u64,
+    pub tokens: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Budget {
+    Job,
+    Tree,
+    Day,
+}
+
+impl Store {
+    /// The highest spent budget over each of these jobs that is running and not yet told to stop.
+    pub async fn overspends(&self, jobs: &[JobId], limits: &Limits) -> Result<Vec<Overspend>> {
+        let query = sqlx::query!(
+            r#"SELECT DISTINCT ON (spent.top) spent.top AS "top!",
+                CASE WHEN spent.is_running THEN spent.top ELSE job."id" END AS "blamed!",
+                spent.budget AS "budget!", spent."limit" AS "limit!", spent.tokens AS "tokens!"
+            FROM "AgentJob" job, LATERAL (
+                SELECT top."id" AS top, top."completedAt" IS NULL AS is_running, budget.*
+                FROM "AgentJob" top, LATERAL (
+                    SELECT top."tokens" + CASE WHEN top."childCount" = 0 THEN 0 ELSE (
+                        SELECT coalesce(sum("tokens"), 0)::bigint FROM "AgentJob"
+                        WHERE "parentJobId" IS NOT NULL AND "rootJobId" = top."rootJobId"
+                            AND top."id" = ANY("ancestors")
+                    ) END AS tokens
+                ) below, LATERAL (VALUES
+                    ('job', top."maxTokens", below.tokens),
+                    ('tree', CASE WHEN top."parentJobId" IS NULL THEN $2::bigint END, below.tokens),
+                    ('day', CASE WHEN top."parentJobId" IS NULL THEN $3::bigint END,
+                        (SELECT "tokens" FROM "UsageToday" WHERE "owner" = top."owner"))
+                ) AS budget(budget, "limit", tokens)
+                WHERE top."id" = ANY(job."ancestors" || job."id") AND budget.tokens >= budget."limit"
+                ORDER BY cardinality(top."ancestors") LIMIT 1
+            ) spent
+            WHERE job."id" = ANY($1) AND job."completedAt" IS NULL AND job."stop" IS NULL"#,
+            jobs as &[JobId],
+            limits.tree_tokens.map(|limit| bigint(limit.get())),
+            limits.daily_tokens.map(|limit| bigint(limit.get())),
+        )
+        .map(|row| Overspend {
+            top: row.top.into(),
+            blamed: row.blamed.into(),
+            budget: match row.budget.as_str() {
+                "job" => Budget::Job,
+                "tree" => Budget::Tree,
+                _ => Budget::Day,
+            },
+            limit: row.limit.unsigned_abs(),
+            tokens: row.tokens.unsigned_abs(),
+        });
+        self.bounded(query.fetch_all(&self.pool)).await
+    }
+}

@@ -3,7 +3,7 @@
 use monitor_core::{Entry, Monitor};
 
 use crate::store::{bigint, int, name_of, to_json};
-use crate::{Fence, JobId, Result, Store, Timestamp, journal};
+use crate::{Fence, Result, Store, Timestamp, journal};
 
 /// What a monitor has learned since it was last saved.
 #[derive(Debug, Clone)]
@@ -37,7 +37,7 @@ impl Checkpoint {
 impl Store {
     /// Returns the jobs that were saved, each with whether it has used more tokens. A job is left
     /// out if it has changed hands, or if it is locked: a batch that waited could deadlock.
-    pub async fn save_checkpoints(&self, batch: &[Checkpoint]) -> Result<Vec<(JobId, bool)>> {
+    pub async fn save_checkpoints(&self, batch: &[Checkpoint]) -> Result<Vec<(Fence, bool)>> {
         fn column<T>(batch: &[Checkpoint], field: impl Fn(&Checkpoint) -> T) -> Vec<T> {
             batch.iter().map(field).collect()
         }
@@ -77,7 +77,7 @@ impl Store {
                 "activity" = held.activity, "ledger" = held.ledger::json, "journalLength" = length,
                 "tokens" = held.tokens, "troubledSince" = troubled_since
             FROM held WHERE job."id" = held.id AND job."id" = ANY($1)
-            RETURNING job."id", spent > 0 AS "spent!""#,
+            RETURNING job."id", job."epoch", spent > 0 AS "spent!""#,
             &ids,
             &epochs,
             &activities,
@@ -92,7 +92,7 @@ impl Store {
             &journal.kinds,
             &journal.steps,
         )
-        .map(|row| (row.id.into(), row.spent));
+        .map(|row| (Fence { job: row.id.into(), epoch: row.epoch }, row.spent));
         self.bounded(query.fetch_all(&self.pool)).await
     }
 }

@@ -37,7 +37,7 @@ pub use ids::{JobId, Owner, ReplicaId, TodoId};
 pub use job::{Cursor, Job, JobFilter, JobSummary, ResultPage, Status};
 pub use login::LockedLogin;
 pub use mail::{ApprovalAnswer, Letter, Mailbox, Posting};
-pub use presence::{Absentee, Presence};
+pub use presence::Presence;
 pub use runtime::{AbortTurn, Advertisement, LearnedLimit, RuntimeRecord};
 pub use store::{Store, storable};
 pub use timestamp::Timestamp;

@@ -19,14 +19,6 @@ pub struct Presence {
     connection: PgConnection,
 }
 
-/// A replica that seems to be gone.
-#[derive(Debug, Clone, Copy)]
-pub struct Absentee {
-    pub id: ReplicaId,
-    /// Otherwise only its connection is missing, and it may be about to make another.
-    pub lease_ended: bool,
-}
-
 impl Store {
     pub async fn open_presence(&self) -> Result<Presence> {
         Ok(Presence { connection: self.dedicated_connection().await? })
@@ -87,10 +79,11 @@ impl Presence {
         Ok(within(DEADLINE, query.execute(&mut self.connection)).await?.rows_affected() == 1)
     }
 
-    /// Leaves out those that have had less than `grace` to come back since Postgres started.
-    pub async fn absentees(&mut self, grace: Duration) -> Result<Vec<Absentee>> {
+    /// The replicas whose connection is missing or whose lease has ended, but for those that have
+    /// had less than `grace` to come back since Postgres started.
+    pub async fn absentees(&mut self, grace: Duration) -> Result<Vec<ReplicaId>> {
         let query = sqlx::query!(
-            r#"SELECT "id", "leaseUntil" < now() AS "lease_ended!" FROM "Replica"
+            r#"SELECT "id" FROM "Replica"
             WHERE "retiredAt" IS NULL
                 AND ("seenAt" > pg_postmaster_start_time()
                     OR now() > pg_postmaster_start_time() + make_interval(secs => $2))
@@ -101,10 +94,8 @@ impl Presence {
                 ))"#,
             i64::from(LOCK_CLASS),
             grace.as_secs_f64(),
-        );
-        let rows = within(DEADLINE, query.fetch_all(&mut self.connection)).await?.into_iter();
-        Ok(rows
-            .map(|row| Absentee { id: ReplicaId(row.id), lease_ended: row.lease_ended })
-            .collect())
+        )
+        .map(|row| ReplicaId(row.id));
+        within(DEADLINE, query.fetch_all(&mut self.connection)).await
     }
 }

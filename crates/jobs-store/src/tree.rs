@@ -52,6 +52,22 @@ impl Store {
         .collect()
     }
 
+    /// The running jobs of the tree that `member` belongs to.
+    pub async fn running_in_tree(&self, member: &JobId) -> Result<Vec<JobId>> {
+        let query = sqlx::query_scalar!(
+            r#"WITH root AS (SELECT "rootJobId" AS id FROM "AgentJob" WHERE "id" = $1)
+            SELECT "id" AS "id!: JobId" FROM (
+                SELECT "id", "status" FROM "AgentJob" WHERE "id" = (SELECT id FROM root)
+                UNION ALL
+                SELECT "id", "status" FROM "AgentJob"
+                WHERE "parentJobId" IS NOT NULL AND "rootJobId" = (SELECT id FROM root)
+                OFFSET 0
+            ) tree WHERE "status" = 'running'"#,
+            member.as_str(),
+        );
+        self.bounded(query.fetch_all(&self.pool)).await
+    }
+
     /// Orders `top` and all below it to stop: `blamed` for the reason given, the others because of
     /// it. Whoever watches or next claims each job ends it. Returns the jobs that were ordered.
     pub async fn order_stop(&self, top: &JobId, blamed: &JobId, stop: &Stop) -> Result<Vec<JobId>> {
@@ -129,7 +145,8 @@ pub(crate) async fn add_child(
     Ok(Ok(row.ancestors))
 }
 
-/// Signals a running job and, if it was only waiting for news, queues it behind its own children.
+/// Signals a job and, if it was only waiting for news, queues it behind its own children.
+/// False if the job has ended or is to stop.
 pub(crate) async fn wake(connection: &mut PgConnection, job: &JobId) -> sqlx::Result<bool> {
     let woken = sqlx::query!(
         r#"WITH children AS (
@@ -144,7 +161,7 @@ pub(crate) async fn wake(connection: &mut PgConnection, job: &JobId) -> sqlx::Re
             "turn" = CASE WHEN "sendBy" IS NULL AND "dueAt" IS NULL
                 THEN coalesce(children.turn + 1, 0) ELSE job."turn" END,
             "activity" = CASE WHEN "sendBy" IS NULL AND "dueAt" IS NULL THEN 'queued' ELSE "activity" END
-        FROM children WHERE "id" = $1 AND "status" = 'running'"#,
+        FROM children WHERE "id" = $1 AND "status" = 'running' AND "stop" IS NULL"#,
         job.as_str(),
         WAKE_UP_DELAY.as_secs_f64(),
     )

@@ -159,6 +159,11 @@ impl Monitor {
         turn.next_limit(&self.policy)
     }
 
+    /// False for an [`idle`](Self::idle) monitor whose attempt has no run.
+    pub fn has_begun(&self) -> bool {
+        self.ledger.turn.is_some()
+    }
+
     pub fn wants_abort(&self) -> bool {
         self.ledger.turn.as_ref().is_some_and(|turn| turn.interruption.is_some())
     }

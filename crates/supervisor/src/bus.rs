@@ -1,0 +1,187 @@
+//! Hints that something has changed: at once within the process, and by `NOTIFY` to the others.
+//! Whatever a hint announces is in Postgres already, and is polled for as well.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jobs_store::JobId;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{sleep, timeout};
+
+use crate::Supervisor;
+use crate::supervisor::log_failure;
+
+const MAX_UNSENT: usize = 16 * 1024;
+const HINTS_PER_PAYLOAD: usize = 200;
+/// The least time between two batches.
+const SEND_INTERVAL: Duration = Duration::from_millis(25);
+/// A link that has died in silence looks like a quiet one, so a quiet one is replaced.
+const MAX_QUIET: Duration = Duration::from_secs(60);
+const RELISTEN_DELAY: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Hint {
+    /// The job has a new step or activity.
+    Progress(JobId),
+    /// The job has ended, or a wait on it has been cut short.
+    Settled(JobId),
+    /// There is mail for the job's watcher.
+    Mail(JobId),
+    /// There may be a job to claim.
+    Work,
+}
+
+/// For each job that somebody follows, how often it has been hinted to be settled.
+type Followed = Arc<Mutex<HashMap<JobId, watch::Sender<u32>>>>;
+
+pub(crate) struct Bus {
+    /// Tells this process's own notifications when they come back.
+    origin: String,
+    followed: Followed,
+    any_change: watch::Sender<()>,
+    pub work: Notify,
+    outgoing: mpsc::Sender<Hint>,
+}
+
+pub struct Subscription {
+    job: JobId,
+    changes: watch::Receiver<u32>,
+    settled: u32,
+    followed: Followed,
+}
+
+impl Bus {
+    pub(crate) fn new() -> (Self, mpsc::Receiver<Hint>) {
+        let (outgoing, unsent) = mpsc::channel(MAX_UNSENT);
+        let bus = Self {
+            origin: uuid::Uuid::new_v4().simple().to_string(),
+            followed: Followed::default(),
+            any_change: watch::Sender::new(()),
+            work: Notify::new(),
+            outgoing,
+        };
+        (bus, unsent)
+    }
+
+    pub(crate) fn subscribe(&self, job: &JobId) -> Subscription {
+        let changes = self.followed.lock().entry(job.clone()).or_default().subscribe();
+        let settled = *changes.borrow();
+        Subscription { job: job.clone(), changes, settled, followed: Arc::clone(&self.followed) }
+    }
+
+    pub(crate) fn subscribe_to_all(&self) -> watch::Receiver<()> {
+        self.any_change.subscribe()
+    }
+
+    fn announce(&self, job: &JobId, is_settled: bool) {
+        if let Some(followers) = self.followed.lock().get(job) {
+            followers.send_modify(|settled| *settled += u32::from(is_settled));
+        }
+        self.any_change.send_replace(());
+    }
+}
+
+impl Subscription {
+    pub async fn changed(&mut self) {
+        // The sender stays in the map for as long as this receiver lives.
+        let _ = self.changes.changed().await;
+    }
+
+    pub(crate) async fn settled(&mut self) {
+        if let Ok(settled) = self.changes.wait_for(|settled| *settled != self.settled).await {
+            self.settled = *settled;
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut followed = self.followed.lock();
+        // Let go under the lock, or two last followers could each leave the entry to the other.
+        self.changes = watch::channel(0).1;
+        if followed.get(&self.job).is_some_and(watch::Sender::is_closed) {
+            followed.remove(&self.job);
+        }
+    }
+}
+
+impl Supervisor {
+    pub(crate) fn hint(&self, hint: Hint) {
+        self.deliver(&hint);
+        // When the queue is full the database is down, and everybody is polling.
+        let _ = self.bus.outgoing.try_send(hint);
+    }
+
+    /// For jobs that have been left something, whether or not anybody is watching them.
+    pub(crate) fn hint_mail(&self, jobs: impl IntoIterator<Item = JobId>) {
+        let hinted = jobs.into_iter().map(|job| self.hint(Hint::Mail(job))).count();
+        if hinted > 0 {
+            self.hint(Hint::Work);
+        }
+    }
+
+    /// Tells the other replicas before this one leaves, with no time for a batch.
+    pub(crate) async fn hint_work_now(&self) {
+        let payload = format!("{} {}", self.bus.origin, Hint::Work.encode());
+        log_failure("announce a handover", self.store.send_hints(&[payload]).await);
+    }
+
+    fn deliver(&self, hint: &Hint) {
+        match hint {
+            Hint::Progress(job) => self.bus.announce(job, false),
+            Hint::Settled(job) => self.bus.announce(job, true),
+            Hint::Mail(job) => self.tenure().iter().for_each(|tenure| tenure.ring(job)),
+            Hint::Work => self.bus.work.notify_one(),
+        }
+    }
+}
+
+impl Hint {
+    fn encode(&self) -> String {
+        match self {
+            Self::Progress(job) => format!("p{job}"),
+            Self::Settled(job) => format!("s{job}"),
+            Self::Mail(job) => format!("m{job}"),
+            Self::Work => "w".into(),
+        }
+    }
+
+    fn decode(word: &str) -> Option<Self> {
+        match word.split_at_checked(1)? {
+            ("p", job) => Some(Self::Progress(job.into())),
+            ("s", job) => Some(Self::Settled(job.into())),
+            ("m", job) => Some(Self::Mail(job.into())),
+            ("w", _) => Some(Self::Work),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) async fn send(supervisor: Supervisor, mut unsent: mpsc::Receiver<Hint>) {
+    loop {
+        let mut batch = Vec::new();
+        unsent.recv_many(&mut batch, MAX_UNSENT).await;
+        let words: Vec<_> = batch.iter().collect::<HashSet<_>>().into_iter().map(Hint::encode).collect();
+        let payload = |words: &[String]| format!("{} {}", supervisor.bus.origin, words.join(" "));
+        let payloads: Vec<_> = words.chunks(HINTS_PER_PAYLOAD).map(payload).collect();
+        log_failure("send hints", supervisor.store.send_hints(&payloads).await);
+        sleep(SEND_INTERVAL).await;
+    }
+}
+
+pub(crate) async fn listen(supervisor: Supervisor) {
+    loop {
+        let Some(mut listener) = log_failure("listen", supervisor.store.listen_for_hints().await) else {
+            sleep(RELISTEN_DELAY).await;
+            continue;
+        };
+        while let Ok(Some(payload)) = timeout(MAX_QUIET, listener.next()).await {
+            let mut words = payload.split(' ');
+            if words.next() != Some(&supervisor.bus.origin) {
+                words.filter_map(Hint::decode).for_each(|hint| supervisor.deliver(&hint));
+            }
+        }
+    }
+}

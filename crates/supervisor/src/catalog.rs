@@ -1,0 +1,284 @@
+//! The agents of every runtime that any process has advertised, and who may spawn which.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bot_client::{Agent, Directory, LibreChat};
+use futures::future::join_all;
+use parking_lot::RwLock;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::supervisor::log_failure;
+use crate::{Caller, Error, Result, ServedRuntime, Supervisor};
+
+const TICK: Duration = Duration::from_secs(1);
+/// A name that is not found asks at once, so this only bounds how long a removed agent is listed.
+const MAX_AGE: Duration = Duration::from_secs(60);
+const MAX_AGE_AFTER_FAILURE: Duration = Duration::from_secs(10);
+const ASK_DEADLINE: Duration = Duration::from_secs(10);
+const SUGGESTIONS: usize = 5;
+
+#[derive(Default)]
+pub(crate) struct Catalog {
+    shelves: RwLock<BTreeMap<String, Shelf>>,
+    served: RwLock<Arc<[String]>>,
+    /// When the last refresh began.
+    refreshed: Mutex<Option<Instant>>,
+}
+
+#[derive(Default, Clone)]
+struct Shelf {
+    directory: Option<Arc<Directory>>,
+    honours_overrides: bool,
+    /// Why the runtime could not be asked.
+    trouble: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ListedAgent {
+    pub runtime: String,
+    pub agent: Agent,
+    pub honours_overrides: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct AgentListing {
+    /// Those that the caller may spawn, by name.
+    pub agents: Vec<ListedAgent>,
+    /// Why the list may be short, and the cure.
+    pub warnings: Vec<String>,
+}
+
+impl Catalog {
+    /// What this process takes jobs for: whole runtimes, and single agents as `runtime/id`.
+    pub(crate) fn served(&self) -> Arc<[String]> {
+        Arc::clone(&self.served.read())
+    }
+
+    pub(crate) fn serves(&self, runtime: &str, agent: &str) -> bool {
+        let served = self.served();
+        served.iter().any(|name| name == runtime || name.split_once('/') == Some((runtime, agent)))
+    }
+
+    fn matching(&self, matches: impl Fn(&Agent) -> bool) -> Vec<ListedAgent> {
+        let mut found = Vec::new();
+        for (runtime, Shelf { directory, honours_overrides, .. }) in self.shelves.read().iter() {
+            let agents = directory.iter().flat_map(|directory| &directory.agents);
+            found.extend(agents.filter(|agent| matches(agent)).map(|agent| ListedAgent {
+                runtime: runtime.clone(),
+                agent: agent.clone(),
+                honours_overrides: *honours_overrides,
+            }));
+        }
+        found
+    }
+
+    /// The agents that `reference` may mean. An id beats a name.
+    fn candidates(&self, reference: &str) -> Vec<ListedAgent> {
+        let by_id = self.matching(|agent| agent.id == reference);
+        if !by_id.is_empty() {
+            return by_id;
+        }
+        let folded = reference.to_lowercase();
+        self.matching(|agent| [&agent.name, &agent.id].iter().any(|name| name.trim().to_lowercase() == folded))
+    }
+
+    fn troubles(&self) -> Vec<String> {
+        let shelves = self.shelves.read();
+        if shelves.is_empty() {
+            return vec!["Forge has no runtime. Set LIBRECHAT_URL, LIBRECHAT_EMAIL and LIBRECHAT_PASSWORD.".into()];
+        }
+        shelves.values().filter_map(|shelf| shelf.trouble.clone()).collect()
+    }
+}
+
+impl Supervisor {
+    pub async fn list_agents(&self, caller: &Caller) -> AgentListing {
+        self.refresh_catalog().await;
+        let mut warnings = self.catalog.troubles();
+        let mut agents = self.catalog.matching(|_| true);
+        let any_exist = !agents.is_empty();
+        agents.retain(|listed| self.may_spawn(caller, listed));
+        agents.sort_by_cached_key(|listed| (listed.agent.name.to_lowercase(), listed.agent.id.clone()));
+        if agents.is_empty() && any_exist {
+            warnings.push(format!("You may spawn no agent yet. {}", cure(caller, "agent ids or *")));
+        } else if agents.is_empty() && warnings.is_empty() {
+            warnings.push("No agent is shared with Forge's account yet. Share one in LibreChat.".into());
+        }
+        AgentListing { agents, warnings }
+    }
+
+    /// The one agent that `reference` names, if the caller may spawn it.
+    pub async fn resolve_agent(&self, caller: &Caller, reference: &str, field: &'static str) -> Result<ListedAgent> {
+        let reference = reference.trim();
+        let mut candidates = self.catalog.candidates(reference);
+        if candidates.len() != 1 {
+            self.refresh_catalog().await;
+            candidates = self.catalog.candidates(reference);
+        }
+
+        let (mut allowed, refused): (Vec<_>, Vec<_>) =
+            candidates.into_iter().partition(|listed| self.may_spawn(caller, listed));
+        match (allowed.len(), refused.first()) {
+            (1, _) => Ok(allowed.remove(0)),
+            (0, None) => Err(self.unknown_agent(caller, reference, field)),
+            (0, Some(ListedAgent { agent, .. })) => Err(Error::Forbidden(format!(
+                "You may not spawn {}. {}",
+                agent.name,
+                cure(caller, &agent.id)
+            ))),
+            _ => {
+                let message = format!(
+                    "Several agents are called `{reference:.100}`. Send one of these ids: {}.",
+                    describe(&allowed)
+                );
+                Err(Error::invalid(field, message))
+            }
+        }
+    }
+
+    /// A name on the list counts only while it is unambiguous: anybody can share an agent with
+    /// Forge's account, and call it what they like.
+    fn may_spawn(&self, caller: &Caller, listed: &ListedAgent) -> bool {
+        caller.is_operator
+            || self.settings.user_agents.iter().any(|entry| match entry.trim() {
+                "*" => listed.runtime == LibreChat::NAME,
+                entry => matches!(
+                    self.catalog.candidates(entry).as_slice(),
+                    [only] if only.runtime == listed.runtime && only.agent.id == listed.agent.id
+                ),
+            })
+    }
+
+    fn unknown_agent(&self, caller: &Caller, reference: &str, field: &'static str) -> Error {
+        let troubles = self.catalog.troubles();
+        if !troubles.is_empty() {
+            return Error::Unavailable(format!("Cannot look for `{reference:.100}`. {}", troubles.join(" ")));
+        }
+        let mut known = self.catalog.matching(|_| true);
+        known.retain(|listed| self.may_spawn(caller, listed));
+        let wanted = format!("{reference:.100}").to_lowercase();
+        known.sort_by_cached_key(|listed| strsim::levenshtein(&listed.agent.name.to_lowercase(), &wanted));
+        known.truncate(SUGGESTIONS);
+        let nearest = if known.is_empty() { String::new() } else { format!(" Nearest: {}.", describe(&known)) };
+        let message = format!(
+            "There is no agent `{reference:.100}`. Send an id or a name from list_agents.{nearest} \
+             A LibreChat agent must be shared with Forge's account."
+        );
+        Error::invalid(field, message)
+    }
+
+    pub(crate) async fn is_service_account(&self, user: &str) -> Result<bool> {
+        let knows_all = |shelves: &BTreeMap<_, Shelf>| {
+            !shelves.is_empty() && shelves.values().all(|shelf| shelf.directory.is_some())
+        };
+        // No job has started on a runtime before its directory was stored.
+        if !knows_all(&self.catalog.shelves.read()) {
+            self.load_catalog().await?;
+        }
+        let shelves = self.catalog.shelves.read();
+        let mut directories = shelves.values().filter_map(|shelf| shelf.directory.as_ref());
+        Ok(directories.any(|directory| directory.account_id.as_deref() == Some(user)))
+    }
+
+    /// Reads what is stored of the runtimes that this process does not serve, or has yet to reach.
+    pub(crate) async fn load_catalog(&self) -> jobs_store::Result<()> {
+        for record in self.store.runtimes().await? {
+            let is_served = self.runtime(&record.name).is_some();
+            let mut shelves = self.catalog.shelves.write();
+            let shelf = shelves.entry(record.name).or_default();
+            shelf.honours_overrides = record.honours_overrides;
+            if !is_served || shelf.directory.is_none() {
+                shelf.directory = record.directory.and_then(|json| serde_json::from_str(&json).ok());
+            }
+        }
+        if self.catalog.served().is_empty() {
+            let remote = self.runtimes.iter().filter(|served| !served.runtime.capabilities().in_process);
+            *self.catalog.served.write() = remote.map(|served| served.runtime.name().into()).collect();
+        }
+        Ok(())
+    }
+
+    /// Calls that come together share one refresh, which began no earlier than they did.
+    async fn refresh_catalog(&self) {
+        let asked = Instant::now();
+        let mut refreshed = self.catalog.refreshed.lock().await;
+        if refreshed.is_some_and(|began| began >= asked) {
+            return;
+        }
+        let began = Instant::now();
+        join_all(self.runtimes.iter().map(|served| self.ask_for_directory(served))).await;
+        log_failure("read the runtimes", self.load_catalog().await);
+        *refreshed = Some(began);
+    }
+
+    async fn ask_for_directory(&self, ServedRuntime { runtime, .. }: &ServedRuntime) {
+        let name = runtime.name();
+        let answer = match timeout(ASK_DEADLINE, runtime.directory()).await {
+            Ok(answer) => answer.map_err(|fault| fault.message),
+            Err(_) => Err(format!("{name} does not answer.")),
+        };
+        let mut shelf = self.catalog.shelves.read().get(name).cloned().unwrap_or_default();
+        match answer {
+            Ok(directory) => {
+                // Stored first, so that every replica knows the account before a job can call one.
+                if shelf.directory.as_deref() != Some(&directory) {
+                    let json = serde_json::to_string(&directory).unwrap_or_default();
+                    if let Err(error) = self.store.save_directory(name, &json).await {
+                        shelf.trouble = Some(Error::from(error).to_string());
+                        self.catalog.shelves.write().insert(name.into(), shelf);
+                        return;
+                    }
+                }
+                if runtime.capabilities().in_process {
+                    self.serve_agents(name, &directory);
+                }
+                (shelf.directory, shelf.trouble) = (Some(Arc::new(directory)), None);
+            }
+            Err(trouble) => {
+                if shelf.trouble.as_ref() != Some(&trouble) {
+                    tracing::warn!(runtime = name, "cannot list agents: {trouble}");
+                }
+                shelf.trouble = Some(trouble);
+            }
+        }
+        self.catalog.shelves.write().insert(name.into(), shelf);
+    }
+
+    fn serve_agents(&self, runtime: &str, directory: &Directory) {
+        let prefix = format!("{runtime}/");
+        let mut served = self.catalog.served.write();
+        let others = served.iter().filter(|name| !name.starts_with(&prefix)).cloned();
+        let own = directory.agents.iter().map(|agent| format!("{prefix}{}", agent.id));
+        *served = others.chain(own).collect();
+    }
+}
+
+pub(crate) async fn run(supervisor: Supervisor) {
+    loop {
+        let max_age = if supervisor.catalog.troubles().is_empty() { MAX_AGE } else { MAX_AGE_AFTER_FAILURE };
+        let is_stale = supervisor.catalog.refreshed.lock().await.is_none_or(|began| began.elapsed() >= max_age);
+        if is_stale {
+            supervisor.refresh_catalog().await;
+        } else {
+            for served in supervisor.runtimes.iter().filter(|served| served.runtime.capabilities().in_process) {
+                supervisor.ask_for_directory(served).await;
+            }
+        }
+        sleep(TICK).await;
+    }
+}
+
+fn cure(caller: &Caller, agents: &str) -> String {
+    format!(
+        "An operator can allow it by adding {agents} to FORGE_USER_AGENTS, or your id {} to FORGE_OPERATORS.",
+        caller.owner
+    )
+}
+
+fn describe(agents: &[ListedAgent]) -> String {
+    let described = agents.iter().map(|listed| format!("{} ({})", listed.agent.id, listed.agent.name));
+    described.collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,112 @@
+//! Recording what the monitor makes of an attempt that is over.
+
+use std::time::Duration;
+
+use jobs_store::{Checkpoint, Concluded, Conclusion, Escalation, PlannedAttempt, Sequel};
+use monitor_core::{Decision, Ending, Monitor, NextAttempt, Outcome, Step, Thread};
+use tokio::time::sleep;
+use uuid::Uuid;
+
+use super::{Released, Watch, persist};
+use crate::bus::Hint;
+use crate::clock;
+use crate::spec::Listener;
+
+const VERDICT_POLL: Duration = Duration::from_millis(50);
+
+impl Watch {
+    /// Decides on the mail in hand, and again whenever the store shows that there is newer.
+    pub(super) async fn conclude(&mut self, outcome: Outcome) -> Result<(), Released> {
+        let is_aborted = outcome.ending == Ending::Aborted;
+        if is_aborted {
+            self.read_mail().await?;
+        }
+        let mut suspect_aborts = i64::MAX;
+        loop {
+            let mut mail = self.mailbox.mail.clone();
+            mail.misdirected_abort |= is_aborted && self.mailbox.abort_lapsed;
+            let mut monitor = self.monitor.clone();
+            let mut decision = monitor.conclude(clock::now(), &outcome, &mail, fastrand::f64());
+            if let Some(blocker) = self.unreadable.clone() {
+                decision = Decision::Fail { blocker, gave_up: true };
+                monitor.saved();
+            }
+
+            let conclusion = Conclusion {
+                checkpoint: Checkpoint::new(self.fence.clone(), &monitor),
+                signals: self.mailbox.signals,
+                suspect_aborts,
+                answered: outcome.stored,
+                was_aborted: is_aborted,
+                stands_alone: !self.has_parent,
+                sequel: self.sequel(&decision, &outcome, &monitor),
+            };
+            if let Some(concluded) = persist("conclude an attempt", || self.supervisor.store.conclude(&conclusion)).await {
+                self.announce(&decision, &monitor, concluded).await;
+                return Ok(());
+            }
+
+            if let Err(released) = self.read_mail().await {
+                // The conclusion may have been committed after all, with only its reply lost.
+                self.supervisor.hint(Hint::Settled(self.fence.job.clone()));
+                return Err(released);
+            }
+            // An abort that is sent from now on cannot hit a run that has ended.
+            suspect_aborts = suspect_aborts.min(self.mailbox.unresolved_abort.unwrap_or_default());
+            if self.mailbox.unresolved_abort.is_some_and(|serial| serial <= suspect_aborts) {
+                sleep(VERDICT_POLL).await;
+            }
+        }
+    }
+
+    fn sequel<'a>(&self, decision: &'a Decision, outcome: &'a Outcome, monitor: &Monitor) -> Sequel<'a> {
+        let answer = &outcome.work.answer;
+        match decision {
+            Decision::Complete { value } => Sequel::Completed { result: answer, value: value.as_ref() },
+            Decision::Abort { reason } => Sequel::Aborted { partial: answer, reason },
+            Decision::Fail { blocker, gave_up } => {
+                let escalation = match self.spec.listener {
+                    Listener::Supervisor => Escalation::Never,
+                    Listener::Caller if !gave_up => Escalation::UnlessHeardWithin(self.supervisor.patience()),
+                    Listener::Caller | Listener::Nobody => Escalation::Now,
+                };
+                Sequel::Failed { partial: answer, blocker, escalation }
+            }
+            Decision::Again(NextAttempt { thread, wait }) => {
+                Sequel::Again { attempt: self.plan(*thread, monitor.ledger().agent()), wait: *wait }
+            }
+        }
+    }
+
+    fn plan(&self, thread: Thread, agent: usize) -> PlannedAttempt {
+        let PlannedAttempt { runtime, bot_id, conversation_id, parent_id, response_id, .. } = &self.attempt;
+        match (thread, self.spec.agents.get(agent)) {
+            (Thread::Fresh, Some(agent)) => PlannedAttempt::new(&agent.runtime, &agent.id, Uuid::new_v4(), None),
+            (Thread::Fresh, None) => PlannedAttempt::new(runtime, bot_id, Uuid::new_v4(), None),
+            (Thread::Continue, _) => PlannedAttempt::new(runtime, bot_id, *conversation_id, Some(*response_id)),
+            (Thread::Repeat, _) => PlannedAttempt::new(runtime, bot_id, *conversation_id, *parent_id),
+        }
+    }
+
+    async fn announce(&self, decision: &Decision, monitor: &Monitor, concluded: Concluded) {
+        for entry in monitor.journal() {
+            if let Step::Intervention(it) = &entry.step {
+                tracing::info!(rule = ?it.rule, threshold = it.threshold, seen = it.seen, "{}", it.action);
+            }
+        }
+        let (supervisor, job) = (&self.supervisor, self.fence.job.clone());
+        if matches!(decision, Decision::Again(_)) {
+            supervisor.hint(Hint::Progress(job.clone()));
+            supervisor.hint(Hint::Work);
+        } else {
+            supervisor.hint(Hint::Settled(job.clone()));
+        }
+        supervisor.hint_mail(concluded.woken.into_iter().chain(concluded.abandoned));
+
+        // The last tokens of an attempt come with its end, and may have spent a budget above it.
+        if self.has_parent || !self.mailbox.mail.children.is_empty() {
+            let tree = persist("read a tree", || supervisor.store.running_in_tree(&job)).await;
+            persist("check budgets", || supervisor.enforce_budgets(&tree)).await;
+        }
+    }
+}

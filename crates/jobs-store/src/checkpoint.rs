@@ -88,7 +88,7 @@ impl Store {
             &journal.jobs,
             &journal.numbers,
             &journal.attempts,
-            &journal.times,
+            &journal.times as &[Timestamp],
             &journal.kinds,
             &journal.steps,
         )

@@ -8,8 +8,8 @@ use sqlx::{PgConnection, PgExecutor};
 
 use crate::store::{int, name_of, to_json};
 use crate::{
-    Checkpoint, JobId, PlannedAttempt, Result, Status, Store, attempt, journal, storable, todo,
-    tree,
+    Checkpoint, JobId, PlannedAttempt, Result, Status, Store, Timestamp, attempt, journal,
+    storable, todo, tree,
 };
 
 /// LibreChat 0.8.7 frees a slot only after it has sent a run's last event.
@@ -235,7 +235,7 @@ async fn close(
         cool_down.as_secs_f64(),
         &journal.numbers,
         &journal.attempts,
-        &journal.times,
+        &journal.times as &[Timestamp],
         &journal.kinds,
         &journal.steps,
     )

@@ -131,8 +131,11 @@ impl Store {
 
     /// The runtimes that have counted at least this many violations, each with its count.
     pub async fn violations(&self, at_least: i32) -> Result<Vec<(String, i32)>> {
-        let query = sqlx::query!(r#"SELECT "name", "violations" FROM "Runtime" WHERE "violations" >= $1"#, at_least)
-            .map(|row| (row.name, row.violations));
+        let query = sqlx::query!(
+            r#"SELECT "name", "violations" FROM "Runtime" WHERE "violations" >= $1"#,
+            at_least
+        )
+        .map(|row| (row.name, row.violations));
         self.bounded(query.fetch_all(&self.pool)).await
     }
 

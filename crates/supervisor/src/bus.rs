@@ -163,7 +163,8 @@ pub(crate) async fn send(supervisor: Supervisor, mut unsent: mpsc::Receiver<Hint
     loop {
         let mut batch = Vec::new();
         unsent.recv_many(&mut batch, MAX_UNSENT).await;
-        let words: Vec<_> = batch.iter().collect::<HashSet<_>>().into_iter().map(Hint::encode).collect();
+        let words: Vec<_> =
+            batch.iter().collect::<HashSet<_>>().into_iter().map(Hint::encode).collect();
         let payload = |words: &[String]| format!("{} {}", supervisor.bus.origin, words.join(" "));
         let payloads: Vec<_> = words.chunks(HINTS_PER_PAYLOAD).map(payload).collect();
         log_failure("send hints", supervisor.store.send_hints(&payloads).await);
@@ -173,7 +174,8 @@ pub(crate) async fn send(supervisor: Supervisor, mut unsent: mpsc::Receiver<Hint
 
 pub(crate) async fn listen(supervisor: Supervisor) {
     loop {
-        let Some(mut listener) = log_failure("listen", supervisor.store.listen_for_hints().await) else {
+        let Some(mut listener) = log_failure("listen", supervisor.store.listen_for_hints().await)
+        else {
             sleep(RELISTEN_DELAY).await;
             continue;
         };

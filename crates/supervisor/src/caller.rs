@@ -63,13 +63,15 @@ impl Caller {
 impl Supervisor {
     /// A caller with an owner's rights: the owner in person, or one of their running jobs.
     pub fn caller(&self, owner: Owner, job: Option<JobId>) -> Caller {
-        let mut operators = self.settings.operators.iter().map(|id| id.trim()).chain([Owner::OPERATOR]);
+        let mut operators =
+            self.settings.operators.iter().map(|id| id.trim()).chain([Owner::OPERATOR]);
         let is_operator = operators.any(|id| id == owner.as_str());
         Caller { owner, is_operator, job, max_wait: DEFAULT_WAIT }
     }
 
     pub async fn identify(&self, headers: &HeaderMap, unnamed: Unnamed) -> Result<Caller> {
-        let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default().trim());
+        let header =
+            |name| headers.get(name).map(|value| value.to_str().unwrap_or_default().trim());
         let mut caller = match header(USER_HEADER) {
             None if unnamed == Unnamed::Operator => Caller::operator(),
             Some(user) if is_user_id(user) => {

@@ -82,13 +82,18 @@ impl Catalog {
             return by_id;
         }
         let folded = reference.to_lowercase();
-        self.matching(|agent| [&agent.name, &agent.id].iter().any(|name| name.trim().to_lowercase() == folded))
+        self.matching(|agent| {
+            [&agent.name, &agent.id].iter().any(|name| name.trim().to_lowercase() == folded)
+        })
     }
 
     fn troubles(&self) -> Vec<String> {
         let shelves = self.shelves.read();
         if shelves.is_empty() {
-            return vec!["Forge has no runtime. Set LIBRECHAT_URL, LIBRECHAT_EMAIL and LIBRECHAT_PASSWORD.".into()];
+            return vec![
+                "Forge has no runtime. Set LIBRECHAT_URL, LIBRECHAT_EMAIL and LIBRECHAT_PASSWORD."
+                    .into(),
+            ];
         }
         shelves.values().filter_map(|shelf| shelf.trouble.clone()).collect()
     }
@@ -101,17 +106,27 @@ impl Supervisor {
         let mut agents = self.catalog.matching(|_| true);
         let any_exist = !agents.is_empty();
         agents.retain(|listed| self.may_spawn(caller, listed));
-        agents.sort_by_cached_key(|listed| (listed.agent.name.to_lowercase(), listed.agent.id.clone()));
+        agents.sort_by_cached_key(|listed| {
+            (listed.agent.name.to_lowercase(), listed.agent.id.clone())
+        });
         if agents.is_empty() && any_exist {
-            warnings.push(format!("You may spawn no agent yet. {}", cure(caller, "agent ids or *")));
+            warnings
+                .push(format!("You may spawn no agent yet. {}", cure(caller, "agent ids or *")));
         } else if agents.is_empty() && warnings.is_empty() {
-            warnings.push("No agent is shared with Forge's account yet. Share one in LibreChat.".into());
+            warnings.push(
+                "No agent is shared with Forge's account yet. Share one in LibreChat.".into(),
+            );
         }
         AgentListing { agents, warnings }
     }
 
     /// The one agent that `reference` names, if the caller may spawn it.
-    pub async fn resolve_agent(&self, caller: &Caller, reference: &str, field: &'static str) -> Result<ListedAgent> {
+    pub async fn resolve_agent(
+        &self,
+        caller: &Caller,
+        reference: &str,
+        field: &'static str,
+    ) -> Result<ListedAgent> {
         let reference = reference.trim();
         let mut candidates = self.catalog.candidates(reference);
         if candidates.len() != 1 {
@@ -155,14 +170,23 @@ impl Supervisor {
     fn unknown_agent(&self, caller: &Caller, reference: &str, field: &'static str) -> Error {
         let troubles = self.catalog.troubles();
         if !troubles.is_empty() {
-            return Error::Unavailable(format!("Cannot look for `{reference:.100}`. {}", troubles.join(" ")));
+            return Error::Unavailable(format!(
+                "Cannot look for `{reference:.100}`. {}",
+                troubles.join(" ")
+            ));
         }
         let mut known = self.catalog.matching(|_| true);
         known.retain(|listed| self.may_spawn(caller, listed));
         let wanted = format!("{reference:.100}").to_lowercase();
-        known.sort_by_cached_key(|listed| strsim::levenshtein(&listed.agent.name.to_lowercase(), &wanted));
+        known.sort_by_cached_key(|listed| {
+            strsim::levenshtein(&listed.agent.name.to_lowercase(), &wanted)
+        });
         known.truncate(SUGGESTIONS);
-        let nearest = if known.is_empty() { String::new() } else { format!(" Nearest: {}.", describe(&known)) };
+        let nearest = if known.is_empty() {
+            String::new()
+        } else {
+            format!(" Nearest: {}.", describe(&known))
+        };
         let message = format!(
             "There is no agent `{reference:.100}`. Send an id or a name from list_agents.{nearest} \
              A LibreChat agent must be shared with Forge's account."
@@ -191,12 +215,15 @@ impl Supervisor {
             let shelf = shelves.entry(record.name).or_default();
             shelf.honours_overrides = record.honours_overrides;
             if !is_served || shelf.directory.is_none() {
-                shelf.directory = record.directory.and_then(|json| serde_json::from_str(&json).ok());
+                shelf.directory =
+                    record.directory.and_then(|json| serde_json::from_str(&json).ok());
             }
         }
         if self.catalog.served().is_empty() {
-            let remote = self.runtimes.iter().filter(|served| !served.runtime.capabilities().in_process);
-            *self.catalog.served.write() = remote.map(|served| served.runtime.name().into()).collect();
+            let remote =
+                self.runtimes.iter().filter(|served| !served.runtime.capabilities().in_process);
+            *self.catalog.served.write() =
+                remote.map(|served| served.runtime.name().into()).collect();
         }
         Ok(())
     }
@@ -258,12 +285,20 @@ impl Supervisor {
 
 pub(crate) async fn run(supervisor: Supervisor) {
     loop {
-        let max_age = if supervisor.catalog.troubles().is_empty() { MAX_AGE } else { MAX_AGE_AFTER_FAILURE };
-        let is_stale = supervisor.catalog.refreshed.lock().await.is_none_or(|began| began.elapsed() >= max_age);
+        let max_age =
+            if supervisor.catalog.troubles().is_empty() { MAX_AGE } else { MAX_AGE_AFTER_FAILURE };
+        let is_stale = supervisor
+            .catalog
+            .refreshed
+            .lock()
+            .await
+            .is_none_or(|began| began.elapsed() >= max_age);
         if is_stale {
             supervisor.refresh_catalog().await;
         } else {
-            for served in supervisor.runtimes.iter().filter(|served| served.runtime.capabilities().in_process) {
+            for served in
+                supervisor.runtimes.iter().filter(|served| served.runtime.capabilities().in_process)
+            {
                 supervisor.ask_for_directory(served).await;
             }
         }
@@ -279,6 +314,7 @@ fn cure(caller: &Caller, agents: &str) -> String {
 }
 
 fn describe(agents: &[ListedAgent]) -> String {
-    let described = agents.iter().map(|listed| format!("{} ({})", listed.agent.id, listed.agent.name));
+    let described =
+        agents.iter().map(|listed| format!("{} ({})", listed.agent.id, listed.agent.name));
     described.collect::<Vec<_>>().join(", ")
 }

@@ -49,7 +49,12 @@ impl Supervisor {
     }
 
     /// A page of the jobs that the caller may reach, newest first, and the cursor of the next.
-    pub async fn list_jobs(&self, caller: &Caller, mut filter: JobFilter, limit: u32) -> Result<(Vec<JobSummary>, Option<Cursor>)> {
+    pub async fn list_jobs(
+        &self,
+        caller: &Caller,
+        mut filter: JobFilter,
+        limit: u32,
+    ) -> Result<(Vec<JobSummary>, Option<Cursor>)> {
         if filter.owner.as_ref().is_some_and(|owner| !caller.may_reach(owner)) {
             return Ok(Default::default());
         }
@@ -64,7 +69,13 @@ impl Supervisor {
 
     /// Reads a job for its caller, after waiting up to `wait` for it to end.
     /// Dropping the call ends the wait and nothing else.
-    pub async fn check(&self, caller: &Caller, reference: &str, wait: Duration, page: ResultPage) -> Result<Checked> {
+    pub async fn check(
+        &self,
+        caller: &Caller,
+        reference: &str,
+        wait: Duration,
+        page: ResultPage,
+    ) -> Result<Checked> {
         let mut job = self.find(caller, reference, page).await?;
         let is_caller = |id: &JobId| caller.job.as_ref() == Some(id);
         let mut interrupted = false;
@@ -74,27 +85,39 @@ impl Supervisor {
             job = self.find(caller, job.id.as_str(), page).await?;
             if job.status == Status::Running {
                 let is_below = !job.detached && job.ancestors.iter().any(is_caller);
-                (job, interrupted) = self.wait(caller, &job.id, is_below, &mut subscription, wait, page).await?;
+                (job, interrupted) =
+                    self.wait(caller, &job.id, is_below, &mut subscription, wait, page).await?;
             }
         }
         Ok(self.hand_over(caller, job, interrupted).await)
     }
 
     /// As [`check`](Self::check) with the caller's longest wait, for a job that was just spawned.
-    pub async fn await_spawned(&self, caller: &Caller, spawned: &mut Spawned, page: ResultPage) -> Result<Checked> {
+    pub async fn await_spawned(
+        &self,
+        caller: &Caller,
+        spawned: &mut Spawned,
+        page: ResultPage,
+    ) -> Result<Checked> {
         let Spawned { job_id, is_repeat, is_awaited_child, subscription, .. } = spawned;
         if *is_repeat {
             return self.check(caller, job_id.as_str(), caller.max_wait, page).await;
         }
-        let (job, interrupted) = self.wait(caller, job_id, *is_awaited_child, subscription, caller.max_wait, page).await?;
+        let (job, interrupted) = self
+            .wait(caller, job_id, *is_awaited_child, subscription, caller.max_wait, page)
+            .await?;
         Ok(self.hand_over(caller, job, interrupted).await)
     }
 
     async fn hand_over(&self, caller: &Caller, job: Job, interrupted: bool) -> Checked {
         if job.unheard {
-            log_failure("mark a failure as heard", self.store.mark_heard(std::slice::from_ref(&job.id)).await);
+            log_failure(
+                "mark a failure as heard",
+                self.store.mark_heard(std::slice::from_ref(&job.id)).await,
+            );
         }
-        let wakes_caller = !job.detached && caller.job.is_some() && job.ancestors.last() == caller.job.as_ref();
+        let wakes_caller =
+            !job.detached && caller.job.is_some() && job.ancestors.last() == caller.job.as_ref();
         Checked { job, wakes_caller, interrupted }
     }
 
@@ -116,9 +139,11 @@ impl Supervisor {
                 blocked = self.block(caller, id, is_below_caller, wait).await;
             }
             let poll_at = until.min(Instant::now() + POLL_INTERVAL);
-            let woken = self.stop.run_until_cancelled(timeout_at(poll_at, subscription.settled())).await;
+            let woken =
+                self.stop.run_until_cancelled(timeout_at(poll_at, subscription.settled())).await;
             let is_over = woken.is_none() || Instant::now() >= until;
-            let hints_are_certain = blocked.is_none() && self.tenure().is_some_and(|tenure| tenure.watches(id));
+            let hints_are_certain =
+                blocked.is_none() && self.tenure().is_some_and(|tenure| tenure.watches(id));
             if !is_over && hints_are_certain && matches!(woken, Some(Err(_))) {
                 continue;
             }
@@ -137,7 +162,13 @@ impl Supervisor {
         }
     }
 
-    async fn block(&self, caller: &Caller, target: &JobId, on_child: bool, wait: Duration) -> Option<Blocked> {
+    async fn block(
+        &self,
+        caller: &Caller,
+        target: &JobId,
+        on_child: bool,
+        wait: Duration,
+    ) -> Option<Blocked> {
         let waiter = caller.job.clone()?;
         let begun = self.store.begin_wait(&waiter, target, on_child, self.tenure()?.id, wait).await;
         let id = log_failure("record a wait", begun)??;

@@ -33,7 +33,8 @@ pub(crate) async fn run(supervisor: Supervisor, mut pending: mpsc::Receiver<Pend
         let mut batch = Vec::new();
         pending.recv_many(&mut batch, MAX_BATCH).await;
         let (checkpoints, confirmations): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-        let saved = log_failure("save progress", supervisor.store.save_checkpoints(&checkpoints).await);
+        let saved =
+            log_failure("save progress", supervisor.store.save_checkpoints(&checkpoints).await);
         let saved = saved.unwrap_or_default();
 
         let fences: HashSet<_> = saved.iter().map(|(fence, _)| fence).collect();
@@ -45,7 +46,8 @@ pub(crate) async fn run(supervisor: Supervisor, mut pending: mpsc::Receiver<Pend
             }
         }
 
-        let spenders: Vec<_> = saved.into_iter().filter(|(_, spent)| *spent).map(|(fence, _)| fence.job).collect();
+        let spenders: Vec<_> =
+            saved.into_iter().filter(|(_, spent)| *spent).map(|(fence, _)| fence.job).collect();
         if !spenders.is_empty() {
             log_failure("check budgets", supervisor.enforce_budgets(&spenders).await);
         }

@@ -7,7 +7,8 @@ use jobs_store::Timestamp;
 use monitor_core::Moment;
 use tokio::time::Instant;
 
-static ORIGIN: LazyLock<(Instant, Moment)> = LazyLock::new(|| (Instant::now(), Timestamp::now().into()));
+static ORIGIN: LazyLock<(Instant, Moment)> =
+    LazyLock::new(|| (Instant::now(), Timestamp::now().into()));
 
 pub(crate) fn now() -> Moment {
     let (instant, moment) = *ORIGIN;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use jobs_store::{
-    Budget, Idempotency, Job, JobId, Letter, NewJob, Overspend, PlannedAttempt, Posting, ResultPage, Status,
+    Budget, Idempotency, Job, JobId, Letter, NewJob, Overspend, PlannedAttempt, Posting,
+    ResultPage, Status,
 };
 use monitor_core::Stop;
 use serde::Serialize;
@@ -34,11 +35,18 @@ pub enum Delivery {
 impl Supervisor {
     /// Aborts a job and all below it, and waits a little to see it end. A job that has ended stays
     /// as it is, though what still runs below it is aborted.
-    pub async fn abort(&self, caller: &Caller, reference: &str, reason: Option<&str>) -> Result<Checked> {
+    pub async fn abort(
+        &self,
+        caller: &Caller,
+        reference: &str,
+        reason: Option<&str>,
+    ) -> Result<Checked> {
         let job = self.find(caller, reference, ResultPage::NONE).await?;
         let by = caller.job.as_ref().map_or(caller.owner.to_string(), |job| format!("job {job}"));
         let reason = match reason.map(str::trim).filter(|reason| !reason.is_empty()) {
-            Some(reason) => format!("aborted by {by}: {}", monitor_core::clip(reason, MAX_REASON_BYTES)),
+            Some(reason) => {
+                format!("aborted by {by}: {}", monitor_core::clip(reason, MAX_REASON_BYTES))
+            }
             None => format!("aborted by {by}"),
         };
         self.hint_mail(self.store.order_stop(&job.id, &job.id, &Stop::Abort { reason }).await?);
@@ -47,7 +55,12 @@ impl Supervisor {
     }
 
     /// The message is stored first, so it is delivered whatever happens next.
-    pub async fn message(&self, caller: &Caller, reference: &str, text: &str) -> Result<(JobId, Delivery)> {
+    pub async fn message(
+        &self,
+        caller: &Caller,
+        reference: &str,
+        text: &str,
+    ) -> Result<(JobId, Delivery)> {
         if text.trim().is_empty() || text.chars().nth(MAX_MESSAGE_CHARS).is_some() {
             let message = format!("Send a message of 1 to {MAX_MESSAGE_CHARS} characters.");
             return Err(Error::invalid("message", message));
@@ -58,13 +71,21 @@ impl Supervisor {
     }
 
     /// Answers the approval that a job's run is paused for.
-    pub async fn answer_approval(&self, caller: &Caller, reference: &str, approve: bool) -> Result<JobId> {
+    pub async fn answer_approval(
+        &self,
+        caller: &Caller,
+        reference: &str,
+        approve: bool,
+    ) -> Result<JobId> {
         caller.require_operator("answer an approval")?;
         if caller.job.is_some() {
-            return Err(Error::Forbidden("Only a person may answer an approval, not a job.".into()));
+            return Err(Error::Forbidden(
+                "Only a person may answer an approval, not a job.".into(),
+            ));
         }
         let job = self.find(caller, reference, ResultPage::NONE).await?;
-        let not_waiting = || Error::Conflict(format!("Job {} is not waiting for an approval.", job.id));
+        let not_waiting =
+            || Error::Conflict(format!("Job {} is not waiting for an approval.", job.id));
         let approval_id = &job.ledger.pending_approval().ok_or_else(not_waiting)?.id;
         match self.post(&job, Letter::Answer { approval_id, approve }).await? {
             Some(false) => Err(not_waiting()),
@@ -83,7 +104,8 @@ impl Supervisor {
                 )));
             }
             Posting::MailboxFull => {
-                let message = format!("Job {} has had {MAX_MESSAGES} messages, which is the limit.", job.id);
+                let message =
+                    format!("Job {} has had {MAX_MESSAGES} messages, which is the limit.", job.id);
                 return Err(Error::LimitReached(message));
             }
         };
@@ -102,13 +124,18 @@ impl Supervisor {
     /// Runs a failed or aborted job again, as a new job. However often it is asked, that is one job.
     pub async fn retry(&self, caller: &Caller, reference: &str) -> Result<Spawned> {
         let job = self.find(caller, reference, ResultPage::NONE).await?;
-        let refuse = |why: &str| Error::Conflict(format!("Job {} cannot be retried: {why}.", job.id));
+        let refuse =
+            |why: &str| Error::Conflict(format!("Job {} cannot be retried: {why}.", job.id));
         if !matches!(job.status, Status::Failed | Status::Aborted) {
             return Err(refuse(&format!("it is {}, not failed or aborted", job.status)));
         }
-        let (task, spec) = self.store.job_request(&job.id).await?.ok_or_else(|| refuse("it is gone"))?;
+        let (task, spec) =
+            self.store.job_request(&job.id).await?.ok_or_else(|| refuse("it is gone"))?;
         let spec = serde_json::from_str::<Spec>(&spec).ok().filter(|spec| !spec.agents.is_empty());
-        let spec = Spec { listener: Listener::Nobody, ..spec.ok_or_else(|| refuse("its record cannot be read"))? };
+        let spec = Spec {
+            listener: Listener::Nobody,
+            ..spec.ok_or_else(|| refuse("its record cannot be read"))?
+        };
         let first = &spec.agents[0];
         self.resolve_agent(&self.caller(job.owner.clone(), None), &first.id, "agent_id").await?;
 
@@ -121,7 +148,10 @@ impl Supervisor {
             task,
             labels: job.labels,
             metadata: metadata.into(),
-            idempotency: Some(Idempotency { key: format!("retry:{}", job.id), fingerprint: Vec::new() }),
+            idempotency: Some(Idempotency {
+                key: format!("retry:{}", job.id),
+                fingerprint: Vec::new(),
+            }),
             max_tokens: spec.policy.max_tokens,
             attempt: PlannedAttempt::new(&first.runtime, &first.id, Uuid::new_v4(), None),
             spec: serde_json::to_string(&spec).unwrap_or_default(),

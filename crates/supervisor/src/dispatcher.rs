@@ -35,7 +35,8 @@ async fn pass(supervisor: &Supervisor, tenure: &Arc<Tenure>) -> Result<Duration>
     for served in &supervisor.runtimes {
         // Counted from before the claim, so that it ends no later than the one in the database.
         let send_by = Instant::now() + SEND_WINDOW;
-        let queue = supervisor.store.claim_queued(tenure.id, served.runtime.name(), &serves).await?;
+        let queue =
+            supervisor.store.claim_queued(tenure.id, served.runtime.name(), &serves).await?;
         if queue.any_queued {
             pause = pause.min(BUSY_INTERVAL);
         }

@@ -85,7 +85,10 @@ async fn attend(supervisor: &Supervisor) -> Result<Infallible> {
     let mut renewed = None::<(Instant, Arc<[String]>)>;
     loop {
         let serves = supervisor.catalog.served();
-        if renewed.as_ref().is_none_or(|(at, served)| at.elapsed() >= lease / 5 || *served != serves) {
+        if renewed
+            .as_ref()
+            .is_none_or(|(at, served)| at.elapsed() >= lease / 5 || *served != serves)
+        {
             if !presence.renew(tenure.id, lease, &serves).await? {
                 tracing::warn!("this process was given up for dead, and its jobs were adopted");
                 tenure.end();
@@ -123,14 +126,19 @@ async fn prepare(supervisor: &Supervisor) -> Result<()> {
     supervisor.load_catalog().await
 }
 
-async fn register(supervisor: &Supervisor, presence: &mut Presence, lease: Duration) -> Result<Arc<Tenure>> {
+async fn register(
+    supervisor: &Supervisor,
+    presence: &mut Presence,
+    lease: Duration,
+) -> Result<Arc<Tenure>> {
     let tenure = Tenure::new(presence.register(supervisor.service, lease).await?);
     supervisor.standing.send_modify(|standing| standing.tenure = Some(Arc::clone(&tenure)));
     Ok(tenure)
 }
 
 async fn retire(supervisor: Supervisor, gone: Vec<ReplicaId>) {
-    if let Some(freed @ 1..) = log_failure("retire replicas", supervisor.store.retire(&gone).await) {
+    if let Some(freed @ 1..) = log_failure("retire replicas", supervisor.store.retire(&gone).await)
+    {
         tracing::info!(jobs = freed, "a replica is gone; its jobs are free to adopt");
         supervisor.hint(Hint::Work);
     }
@@ -147,7 +155,8 @@ impl Roll {
         let absentees = presence.absentees(OUTAGE_GRACE).await?;
         self.0.retain(|id, _| absentees.contains(id));
         let others = absentees.into_iter().filter(|id| *id != own);
-        let gone = others.filter(|id| self.0.entry(*id).or_insert_with(Instant::now).elapsed() >= MISSING_FOR);
+        let gone = others
+            .filter(|id| self.0.entry(*id).or_insert_with(Instant::now).elapsed() >= MISSING_FOR);
         Ok(gone.collect())
     }
 }

@@ -86,7 +86,9 @@ impl Report {
             job_id: spawned.job_id.to_string(),
             conversation_id: spawned.conversation_id,
             stream_id: spawned.conversation_id,
-            next: Some("The job is accepted and goes on. Do not spawn it again: check it later.".into()),
+            next: Some(
+                "The job is accepted and goes on. Do not spawn it again: check it later.".into(),
+            ),
             ..Self::default()
         }
     }
@@ -167,11 +169,15 @@ fn advice(checked: &Checked, next_offset: Option<u32>) -> Option<String> {
         (Status::Running, false, false) => {
             "The job goes on. Check it again, with a wait, to get its result. Do not spawn it again."
         }
-        (Status::Failed, ..) => "The job failed: see `error`. Say so, and do not simply spawn it again.",
+        (Status::Failed, ..) => {
+            "The job failed: see `error`. Say so, and do not simply spawn it again."
+        }
         _ => {
             let offset = next_offset?;
             let length = checked.job.result_chars;
-            return Some(format!("The answer has {length} characters. Check the job with offset {offset} to read on."));
+            return Some(format!(
+                "The answer has {length} characters. Check the job with offset {offset} to read on."
+            ));
         }
     };
     Some(advice.into())

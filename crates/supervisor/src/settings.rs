@@ -120,9 +120,11 @@ impl LibreChatSettings {
             Err(Error::invalid(name, message))
         };
         let config = match (&self.librechat_url, &self.librechat_email, &self.librechat_password) {
-            (Some(url), Some(email), Some(password)) => {
-                LibreChatConfig { url: url.clone(), email: email.clone(), password: password.clone() }
-            }
+            (Some(url), Some(email), Some(password)) => LibreChatConfig {
+                url: url.clone(),
+                email: email.clone(),
+                password: password.clone(),
+            },
             (None, None, None) => return Ok(None),
             (None, ..) => return missing("LIBRECHAT_URL"),
             (_, None, _) => return missing("LIBRECHAT_EMAIL"),

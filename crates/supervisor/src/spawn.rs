@@ -2,8 +2,8 @@
 
 use bot_client::Overrides;
 use jobs_store::{
-    Acceptance, Claim, Fence, Idempotency, JobId, Labels, NewJob, Owner, Parent, PlannedAttempt, Refusal,
-    ResultPage, SEND_WINDOW, Stage, Status, storable,
+    Acceptance, Claim, Fence, Idempotency, JobId, Labels, NewJob, Owner, Parent, PlannedAttempt,
+    Refusal, ResultPage, SEND_WINDOW, Stage, Status, storable,
 };
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
@@ -58,7 +58,10 @@ impl SpawnRequest {
     pub fn parse_conversation(id: Option<&str>) -> Result<Option<Uuid>> {
         let id = id.map(str::trim).filter(|id| !id.is_empty() && !id.eq_ignore_ascii_case("new"));
         id.map(str::parse).transpose().map_err(|_| {
-            Error::invalid("conversation_id", "Send the conversation id of an earlier job, or \"new\".")
+            Error::invalid(
+                "conversation_id",
+                "Send the conversation id of an earlier job, or \"new\".",
+            )
         })
     }
 }
@@ -77,7 +80,9 @@ pub struct Spawned {
 impl Supervisor {
     pub async fn spawn(&self, caller: &Caller, request: SpawnRequest) -> Result<Spawned> {
         self.readiness().map_err(|trouble| {
-            Error::Unavailable(format!("Forge cannot accept a job just now ({trouble}). Try again in a moment."))
+            Error::Unavailable(format!(
+                "Forge cannot accept a job just now ({trouble}). Try again in a moment."
+            ))
         })?;
         let owner = request.owner.clone().unwrap_or_else(|| caller.owner.clone());
         if owner != caller.owner {
@@ -89,7 +94,9 @@ impl Supervisor {
             Ok(job) => self.submit(job).await,
             // A repeat gets its job even if that job now keeps the conversation busy.
             Err(refusal) => {
-                let Some(Idempotency { key, fingerprint }) = idempotency else { return Err(refusal) };
+                let Some(Idempotency { key, fingerprint }) = idempotency else {
+                    return Err(refusal);
+                };
                 match self.store.job_for_key(&owner, &key).await? {
                     Some((job, first)) if first == fingerprint => self.repeat(job).await,
                     _ => Err(refusal),
@@ -110,9 +117,13 @@ impl Supervisor {
         let rights = self.caller(owner.clone(), None);
 
         let first = self.resolve_agent(&rights, &request.agent, "agent_id").await?;
-        let defaults = agent_tools::decode(Value::Object(first.agent.defaults.clone())).map_err(|error| {
-            Error::invalid("agent_id", format!("The file of {} has a fault: {error}", first.agent.id))
-        })?;
+        let defaults =
+            agent_tools::decode(Value::Object(first.agent.defaults.clone())).map_err(|error| {
+                Error::invalid(
+                    "agent_id",
+                    format!("The file of {} has a fault: {error}", first.agent.id),
+                )
+            })?;
         let asked_for_fallbacks = request.terms.fallback_agents.is_some();
         let terms = request.terms.or(defaults);
         let mut agents = vec![first];
@@ -137,8 +148,10 @@ impl Supervisor {
             _ => Listener::Nobody,
         };
 
-        let agents: Vec<_> =
-            agents.into_iter().map(|listed| AgentRef { runtime: listed.runtime, id: listed.agent.id }).collect();
+        let agents: Vec<_> = agents
+            .into_iter()
+            .map(|listed| AgentRef { runtime: listed.runtime, id: listed.agent.id })
+            .collect();
         let attempt = self.first_attempt(&rights, &agents[0], request.conversation).await?;
         let spec = Spec { policy, agents, overrides: request.overrides, listener };
         Ok(NewJob {
@@ -155,7 +168,12 @@ impl Supervisor {
         })
     }
 
-    async fn first_attempt(&self, rights: &Caller, agent: &AgentRef, conversation: Option<Uuid>) -> Result<PlannedAttempt> {
+    async fn first_attempt(
+        &self,
+        rights: &Caller,
+        agent: &AgentRef,
+        conversation: Option<Uuid>,
+    ) -> Result<PlannedAttempt> {
         let Some(conversation) = conversation else {
             return Ok(PlannedAttempt::new(&agent.runtime, &agent.id, Uuid::new_v4(), None));
         };
@@ -173,7 +191,10 @@ impl Supervisor {
             return Err(refusal(Refusal::ConversationBusy));
         }
         if end.runtime != agent.runtime {
-            let message = format!("That conversation is on {}, where {} does not run.", end.runtime, agent.id);
+            let message = format!(
+                "That conversation is on {}, where {} does not run.",
+                end.runtime, agent.id
+            );
             return Err(Error::invalid("conversation_id", message));
         }
         Ok(PlannedAttempt::new(&agent.runtime, &agent.id, conversation, end.last_answer))
@@ -182,8 +203,11 @@ impl Supervisor {
     /// In a task of its own, since a call that is dropped must not drop the job that it has stored.
     pub(crate) async fn submit(&self, job: NewJob) -> Result<Spawned> {
         let supervisor = self.clone();
-        let submitted = self.tasks.spawn(Box::pin(async move { supervisor.accept(job).await })).await;
-        submitted.map_err(|error| Error::Unavailable(format!("Forge could not accept the job: {error}")))?
+        let submitted =
+            self.tasks.spawn(Box::pin(async move { supervisor.accept(job).await })).await;
+        submitted.map_err(|error| {
+            Error::Unavailable(format!("Forge could not accept the job: {error}"))
+        })?
     }
 
     async fn accept(&self, job: NewJob) -> Result<Spawned> {
@@ -194,9 +218,12 @@ impl Supervisor {
             is_awaited_child: job.parent.as_ref().is_some_and(|parent| !parent.detached),
             subscription: self.subscribe(&job.id),
         };
-        let starter = self.tenure().filter(|_| self.catalog.serves(&job.attempt.runtime, &job.attempt.bot_id));
+        let starter = self
+            .tenure()
+            .filter(|_| self.catalog.serves(&job.attempt.runtime, &job.attempt.bot_id));
         let send_by = Instant::now() + SEND_WINDOW;
-        let acceptance = self.store.accept(&job, &self.limits, starter.as_ref().map(|tenure| tenure.id)).await?;
+        let acceptance =
+            self.store.accept(&job, &self.limits, starter.as_ref().map(|tenure| tenure.id)).await?;
 
         match (acceptance, starter) {
             (Acceptance::Repeated(job), _) => return self.repeat(job).await,
@@ -236,13 +263,17 @@ fn first_claim(job: NewJob) -> Claim {
 }
 
 fn idempotency(request: &SpawnRequest) -> Result<Option<Idempotency>> {
-    let Some(key) = check_label("idempotency_key", request.idempotency_key.clone(), MAX_LABEL_BYTES)? else {
+    let Some(key) =
+        check_label("idempotency_key", request.idempotency_key.clone(), MAX_LABEL_BYTES)?
+    else {
         return Ok(None);
     };
-    let SpawnRequest { agent, task, mode, conversation, terms, labels, detach, overrides, .. } = request;
+    let SpawnRequest { agent, task, mode, conversation, terms, labels, detach, overrides, .. } =
+        request;
     let Labels { title, department, project, phase, work_product } = labels;
     let labels = (title, department, project, phase, work_product);
-    let mut asked = serde_json::json!([agent, task, mode, conversation, terms, labels, detach, overrides]);
+    let mut asked =
+        serde_json::json!([agent, task, mode, conversation, terms, labels, detach, overrides]);
     asked.sort_all_objects();
     Ok(Some(Idempotency { key, fingerprint: Sha256::digest(asked.to_string()).to_vec() }))
 }
@@ -276,7 +307,10 @@ fn check_labels(labels: Labels) -> Result<Labels> {
 fn check_label(field: &'static str, label: Option<String>, limit: usize) -> Result<Option<String>> {
     let label = label.as_deref().map(str::trim).filter(|label| !label.is_empty());
     if label.is_some_and(|label| label.len() > limit) {
-        return Err(Error::invalid(field, format!("`{field}` is over {limit} bytes. Send a shorter one.")));
+        return Err(Error::invalid(
+            field,
+            format!("`{field}` is over {limit} bytes. Send a shorter one."),
+        ));
     }
     Ok(label.map(|label| storable(label).into()))
 }
@@ -290,7 +324,8 @@ fn check_overrides(caller: &Caller, overrides: &Overrides, agents: &[ListedAgent
         ("reasoningEffort", overrides.reasoning_effort.is_some()),
         ("maxSteps", overrides.max_steps.is_some()),
     ];
-    let given: Vec<_> = given.into_iter().filter_map(|(name, is_given)| is_given.then_some(name)).collect();
+    let given: Vec<_> =
+        given.into_iter().filter_map(|(name, is_given)| is_given.then_some(name)).collect();
     if given.is_empty() {
         return Ok(());
     }
@@ -320,9 +355,9 @@ fn refusal(refusal: Refusal) -> Error {
              Wait for it to end, send it a message, or start a new conversation."
                 .into(),
         ),
-        Refusal::ParentEnded => {
-            Error::Conflict("Your own job is being stopped, so it can spawn nothing. End your turn.".into())
-        }
+        Refusal::ParentEnded => Error::Conflict(
+            "Your own job is being stopped, so it can spawn nothing. End your turn.".into(),
+        ),
         Refusal::TooManyOpenJobs(limit) => Error::LimitReached(format!(
             "You have {limit} running jobs, which is the limit (FORGE_MAX_OPEN_JOBS). \
              Wait for one to end, or abort one."

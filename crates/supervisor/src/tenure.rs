@@ -77,8 +77,10 @@ impl Tenure {
     /// Compares the watches with what the database says that this replica holds. Rings those that
     /// have mail or have lost their job, and returns the jobs that have no watch.
     pub(crate) fn reconcile(&self, holdings: Vec<(Fence, i64)>) -> Vec<Fence> {
-        let mut held: HashMap<_, _> =
-            holdings.into_iter().map(|(fence, signals)| (fence.job, (fence.epoch, signals))).collect();
+        let mut held: HashMap<_, _> = holdings
+            .into_iter()
+            .map(|(fence, signals)| (fence.job, (fence.epoch, signals)))
+            .collect();
         for (job, entry) in self.watches.lock().iter().flatten() {
             let known = (entry.epoch, entry.bell.signals_read.load(Ordering::Relaxed));
             if held.get(job) != Some(&known) {

@@ -79,17 +79,24 @@ impl Terms {
         let fallbacks = self.fallbacks().count();
 
         let has_contract = !required_tools.is_empty() || result_schema.is_some();
-        let sets_limits = self.max_duration_seconds.or(self.tool_timeout_seconds).or(self.max_retries).is_some();
+        let sets_limits =
+            self.max_duration_seconds.or(self.tool_timeout_seconds).or(self.max_retries).is_some();
         let supervised = always_supervised || has_contract || sets_limits || fallbacks > 0;
 
         let default = Policy::default();
-        let seconds = |given: Option<u32>, default| given.map_or(default, |given| Duration::from_secs(given.into()));
+        let seconds = |given: Option<u32>, default| {
+            given.map_or(default, |given| Duration::from_secs(given.into()))
+        };
         Ok(Policy {
             supervised,
             stall_limit: seconds(self.max_duration_seconds, default.stall_limit),
             tool_limit: seconds(self.tool_timeout_seconds, default.tool_limit),
             deadline: seconds(self.timeout_seconds, default.deadline),
-            max_retries: self.max_retries.unwrap_or(if supervised { default.max_retries } else { 0 }),
+            max_retries: self.max_retries.unwrap_or(if supervised {
+                default.max_retries
+            } else {
+                0
+            }),
             max_tokens: self.max_tokens,
             required_tools,
             result_schema,
@@ -109,6 +116,8 @@ fn compile(schema: Map<String, Value>) -> Result<ResultSchema> {
         return Err(refuse(format!("is over {MAX_SCHEMA_BYTES} bytes. Send a smaller one")));
     }
     ResultSchema::new(schema).map_err(|error| {
-        refuse(format!("is not valid: {error}. Send a JSON Schema whose every $ref points into itself"))
+        refuse(format!(
+            "is not valid: {error}. Send a JSON Schema whose every $ref points into itself"
+        ))
     })
 }

@@ -20,7 +20,12 @@ pub struct TranscriptMessage {
 
 impl Supervisor {
     /// What the last `steps` steps said, each text cut to `text_bytes`, and then the job's answer.
-    pub async fn transcript(&self, job: &Job, steps: u32, text_bytes: usize) -> Result<Vec<TranscriptMessage>> {
+    pub async fn transcript(
+        &self,
+        job: &Job,
+        steps: u32,
+        text_bytes: usize,
+    ) -> Result<Vec<TranscriptMessage>> {
         let after = job.ledger.journal_length().saturating_sub(steps);
         let journal = self.store.journal(&job.id, after, steps).await?;
         let task = self.store.job_request(&job.id).await?.map(|(task, _)| task).unwrap_or_default();

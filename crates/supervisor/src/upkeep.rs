@@ -27,7 +27,11 @@ pub(crate) async fn run(supervisor: Supervisor) {
 
 /// A claim that was committed but whose reply was lost leaves a job that is this replica's with
 /// nothing watching it. A claim on its way looks the same, but not two rounds running.
-async fn reconcile(supervisor: &Supervisor, tenure: &Tenure, suspects: &mut HashSet<Fence>) -> Result<()> {
+async fn reconcile(
+    supervisor: &Supervisor,
+    tenure: &Tenure,
+    suspects: &mut HashSet<Fence>,
+) -> Result<()> {
     let unwatched = tenure.reconcile(supervisor.store.holdings(tenure.id).await?);
     let mut freed = supervisor.store.retire(&[]).await?;
     for fence in unwatched.iter().filter(|fence| suspects.contains(fence)) {
@@ -81,7 +85,9 @@ async fn hindrance_notice(supervisor: &Supervisor, hindrance: Hindrance) -> Resu
         HindranceKind::Unserved => NewTodo::notice(
             format!("runtime:{runtime}:unserved"),
             format!("🚫 No running service can start some {runtime} jobs"),
-            format!("{waiting}. Start a service that has this runtime and their agents, or abort them."),
+            format!(
+                "{waiting}. Start a service that has this runtime and their agents, or abort them."
+            ),
         ),
     })
 }

@@ -65,7 +65,10 @@ async fn run(supervisor: Supervisor, bell: Arc<Bell>, claim: Claim, send_by: Ins
     let Claim { fence, has_parent, labels, spec, ledger, signals, attempt, stage, .. } = claim;
     let (unreadable, (spec, ledger)) = match read_record(spec, ledger) {
         Ok(record) => (None, record),
-        Err(error) => (Some(format!("Forge cannot read its own record of this job: {error}")), Default::default()),
+        Err(error) => (
+            Some(format!("Forge cannot read its own record of this job: {error}")),
+            Default::default(),
+        ),
     };
     let target = supervisor.runtime(&attempt.runtime).map(|runtime| Target {
         runtime: Arc::clone(runtime),
@@ -127,7 +130,12 @@ impl Watch {
     fn adopt(&mut self, target: &Target, age: Duration) {
         tracing::info!("adopted");
         let now = clock::now();
-        self.monitor = Monitor::adopt(now, self.policy_for(target), self.monitor.ledger().clone(), now.before(age));
+        self.monitor = Monitor::adopt(
+            now,
+            self.policy_for(target),
+            self.monitor.ledger().clone(),
+            now.before(age),
+        );
         // The last watcher may have sent the abort.
         self.monitor.handle_abort(self.mailbox.mail.stop.is_some());
         self.monitor.handle_child_wait(now, self.mailbox.waits_for_child);
@@ -147,13 +155,23 @@ impl Watch {
         let store = &self.supervisor.store;
         let pending = self.monitor.ledger().pending_approval();
         if pending.map(|approval| &approval.id) != self.announced_approval.as_ref() {
-            let todo = pending.map(|approval| (approval.id.as_str(), approval.description.as_str()));
-            if log_failure("raise a todo", Box::pin(store.set_approval_todo(&self.fence, todo)).await).is_none() {
+            let todo =
+                pending.map(|approval| (approval.id.as_str(), approval.description.as_str()));
+            if log_failure(
+                "raise a todo",
+                Box::pin(store.set_approval_todo(&self.fence, todo)).await,
+            )
+            .is_none()
+            {
                 return false;
             }
             self.announced_approval = pending.map(|approval| approval.id.clone());
         }
-        let is_saved = self.supervisor.checkpoints.save(Checkpoint::new(self.fence.clone(), &self.monitor)).await;
+        let is_saved = self
+            .supervisor
+            .checkpoints
+            .save(Checkpoint::new(self.fence.clone(), &self.monitor))
+            .await;
         if is_saved {
             self.monitor.saved();
         }

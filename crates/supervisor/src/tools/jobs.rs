@@ -140,7 +140,12 @@ impl JobReference {
     fn get(&self) -> Result<&str> {
         let mut given = [&self.job_id, &self.conversation_id].into_iter().flatten();
         let given = given.find(|id| !id.trim().is_empty()).map(String::as_str);
-        given.ok_or_else(|| Error::invalid("job_id", "Send the job_id that spawn_agent returned, or its conversation_id."))
+        given.ok_or_else(|| {
+            Error::invalid(
+                "job_id",
+                "Send the job_id that spawn_agent returned, or its conversation_id.",
+            )
+        })
     }
 }
 
@@ -162,7 +167,9 @@ async fn check_job(supervisor: Supervisor, caller: Caller, input: CheckJob) -> R
     let page = ResultPage { offset: input.offset.unwrap_or_default(), ..Report::FIRST_PAGE };
     let checked = supervisor.check(&caller, input.job.get()?, wait, page).await?;
     let messages = match input.include_messages {
-        Some(true) => Some(supervisor.transcript(&checked.job, TRANSCRIPT_STEPS, TRANSCRIPT_TEXT_BYTES).await?),
+        Some(true) => Some(
+            supervisor.transcript(&checked.job, TRANSCRIPT_STEPS, TRANSCRIPT_TEXT_BYTES).await?,
+        ),
         _ => None,
     };
     Ok(Report { messages, ..supervisor.report(checked, page).await? })
@@ -203,10 +210,13 @@ async fn message_job(supervisor: Supervisor, caller: Caller, input: MessageJob) 
     let message = input.message.unwrap_or_default();
     let (job_id, delivery) = match input.approval {
         None => supervisor.message(&caller, reference, &message).await?,
-        Some(answer) if message.trim().is_empty() => {
-            (supervisor.answer_approval(&caller, reference, answer == Answer::Approve).await?, Delivery::Steered)
+        Some(answer) if message.trim().is_empty() => (
+            supervisor.answer_approval(&caller, reference, answer == Answer::Approve).await?,
+            Delivery::Steered,
+        ),
+        Some(_) => {
+            return Err(Error::invalid("approval", "Send a message or an approval, not both."));
         }
-        Some(_) => return Err(Error::invalid("approval", "Send a message or an approval, not both.")),
     };
     Ok(json!({ "job_id": job_id, "delivery": delivery }))
 }
@@ -247,7 +257,8 @@ async fn list_jobs(supervisor: Supervisor, caller: Caller, input: ListJobs) -> R
         }),
         bot_id: given(input.agent_id),
         project: given(input.project),
-        before: before.map_err(|cure| Error::invalid("cursor", format!("That is not a cursor: {cure}.")))?,
+        before: before
+            .map_err(|cure| Error::invalid("cursor", format!("That is not a cursor: {cure}.")))?,
         ..JobFilter::default()
     };
     let (jobs, next) = supervisor.list_jobs(&caller, filter, input.limit.unwrap_or(20)).await?;
@@ -265,7 +276,9 @@ async fn list_jobs(supervisor: Supervisor, caller: Caller, input: ListJobs) -> R
             "created_at": job.created_at,
         })
     });
-    Ok(json!({ "jobs": jobs.collect::<Value>(), "next_cursor": next.map(|cursor| cursor.to_string()) }))
+    Ok(
+        json!({ "jobs": jobs.collect::<Value>(), "next_cursor": next.map(|cursor| cursor.to_string()) }),
+    )
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -283,10 +296,13 @@ async fn list_agents(supervisor: Supervisor, caller: Caller, input: ListAgents) 
     let mut listing = supervisor.list_agents(&caller).await;
     let query = input.query.unwrap_or_default().trim().to_lowercase();
     listing.agents.retain(|listed| {
-        [&listed.agent.name, &listed.agent.description].iter().any(|text| text.to_lowercase().contains(&query))
+        [&listed.agent.name, &listed.agent.description]
+            .iter()
+            .any(|text| text.to_lowercase().contains(&query))
     });
 
-    let (offset, limit, total) = (input.offset.unwrap_or_default(), input.limit.unwrap_or(50), listing.agents.len());
+    let (offset, limit, total) =
+        (input.offset.unwrap_or_default(), input.limit.unwrap_or(50), listing.agents.len());
     let agents = listing.agents.iter().skip(offset).take(limit).map(|listed| {
         let agent = &listed.agent;
         json!({ "agent_id": agent.id, "name": agent.name, "description": clip(&agent.description, DESCRIPTION_BYTES) })

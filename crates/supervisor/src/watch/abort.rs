@@ -50,7 +50,9 @@ impl Watch {
         let _first_in_line = supervisor.abort_line.lock().await;
         let (turn, send_by) = loop {
             let send_by = Instant::now() + SEND_WINDOW;
-            if let Ok(Some(turn)) = store.take_abort_turn(&self.attempt.runtime, &self.fence, TURN_LASTS).await {
+            if let Ok(Some(turn)) =
+                store.take_abort_turn(&self.attempt.runtime, &self.fence, TURN_LASTS).await
+            {
                 break (turn, send_by);
             }
             sleep(TURN_POLL).await;

@@ -41,7 +41,9 @@ impl Watch {
                 stands_alone: !self.has_parent,
                 sequel: self.sequel(&decision, &outcome, &monitor),
             };
-            if let Some(concluded) = persist("conclude an attempt", || self.supervisor.store.conclude(&conclusion)).await {
+            if let Some(concluded) =
+                persist("conclude an attempt", || self.supervisor.store.conclude(&conclusion)).await
+            {
                 self.announce(&decision, &monitor, concluded).await;
                 return Ok(());
             }
@@ -59,15 +61,24 @@ impl Watch {
         }
     }
 
-    fn sequel<'a>(&self, decision: &'a Decision, outcome: &'a Outcome, monitor: &Monitor) -> Sequel<'a> {
+    fn sequel<'a>(
+        &self,
+        decision: &'a Decision,
+        outcome: &'a Outcome,
+        monitor: &Monitor,
+    ) -> Sequel<'a> {
         let answer = &outcome.work.answer;
         match decision {
-            Decision::Complete { value } => Sequel::Completed { result: answer, value: value.as_ref() },
+            Decision::Complete { value } => {
+                Sequel::Completed { result: answer, value: value.as_ref() }
+            }
             Decision::Abort { reason } => Sequel::Aborted { partial: answer, reason },
             Decision::Fail { blocker, gave_up } => {
                 let escalation = match self.spec.listener {
                     Listener::Supervisor => Escalation::Never,
-                    Listener::Caller if !gave_up => Escalation::UnlessHeardWithin(self.supervisor.patience()),
+                    Listener::Caller if !gave_up => {
+                        Escalation::UnlessHeardWithin(self.supervisor.patience())
+                    }
                     Listener::Caller | Listener::Nobody => Escalation::Now,
                 };
                 Sequel::Failed { partial: answer, blocker, escalation }
@@ -79,12 +90,19 @@ impl Watch {
     }
 
     fn plan(&self, thread: Thread, agent: usize) -> PlannedAttempt {
-        let PlannedAttempt { runtime, bot_id, conversation_id, parent_id, response_id, .. } = &self.attempt;
+        let PlannedAttempt { runtime, bot_id, conversation_id, parent_id, response_id, .. } =
+            &self.attempt;
         match (thread, self.spec.agents.get(agent)) {
-            (Thread::Fresh, Some(agent)) => PlannedAttempt::new(&agent.runtime, &agent.id, Uuid::new_v4(), None),
+            (Thread::Fresh, Some(agent)) => {
+                PlannedAttempt::new(&agent.runtime, &agent.id, Uuid::new_v4(), None)
+            }
             (Thread::Fresh, None) => PlannedAttempt::new(runtime, bot_id, Uuid::new_v4(), None),
-            (Thread::Continue, _) => PlannedAttempt::new(runtime, bot_id, *conversation_id, Some(*response_id)),
-            (Thread::Repeat, _) => PlannedAttempt::new(runtime, bot_id, *conversation_id, *parent_id),
+            (Thread::Continue, _) => {
+                PlannedAttempt::new(runtime, bot_id, *conversation_id, Some(*response_id))
+            }
+            (Thread::Repeat, _) => {
+                PlannedAttempt::new(runtime, bot_id, *conversation_id, *parent_id)
+            }
         }
     }
 

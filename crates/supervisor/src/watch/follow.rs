@@ -36,7 +36,9 @@ const UNCONFIRMED_STOP: Duration = Duration::from_secs(60);
 pub(super) enum Start {
     Certain,
     /// It may have been sent, or may yet be by the watch that had the job before.
-    Uncertain { sendable_until: Instant },
+    Uncertain {
+        sendable_until: Instant,
+    },
 }
 
 /// When each thing that a live stream's watch must do next falls due.
@@ -49,7 +51,11 @@ struct Agenda {
 }
 
 impl Watch {
-    pub(super) async fn follow(&mut self, target: &Target, mut start: Start) -> Result<Outcome, Released> {
+    pub(super) async fn follow(
+        &mut self,
+        target: &Target,
+        mut start: Start,
+    ) -> Result<Outcome, Released> {
         let mut failures = 0;
         let mut first_missed = None;
         loop {
@@ -102,14 +108,25 @@ impl Watch {
         if timeout(pause, self.bell.rung.notified()).await.is_ok() {
             self.read_mail().await?;
         }
-        let unseen_for = self.monitor.ledger().troubled_since().map(|since| clock::now().since(since));
+        let unseen_for =
+            self.monitor.ledger().troubled_since().map(|since| clock::now().since(since));
         Ok(self.mailbox.mail.stop.is_some() && unseen_for >= Some(UNCONFIRMED_STOP))
     }
 
     /// Reads one stream. `None` means that the run is to be looked for again.
-    async fn read(&mut self, target: &Target, mut events: BoxStream<'static, RunEvent>) -> Result<Option<Outcome>, Released> {
+    async fn read(
+        &mut self,
+        target: &Target,
+        mut events: BoxStream<'static, RunEvent>,
+    ) -> Result<Option<Outcome>, Released> {
         let mut now = clock::now();
-        let mut agenda = Agenda { attached: now, has_spoken: false, save_at: None, mail_read: now, abort_sent: None };
+        let mut agenda = Agenda {
+            attached: now,
+            has_spoken: false,
+            save_at: None,
+            mail_read: now,
+            abort_sent: None,
+        };
         let bell = Arc::clone(&self.bell);
         let mut rung = pin!(bell.rung.notified());
         let mut alarm_at = now;
@@ -187,9 +204,12 @@ impl Watch {
         if !self.must_stop() && now >= self.check_at(agenda) {
             // Silence on an old stream may be a dead link, or this process having stood still.
             // Only one that was opened after the limit had passed can show that the run is silent.
-            let can_die_unseen = target.capabilities.reports_progress && !target.capabilities.in_process;
+            let can_die_unseen =
+                target.capabilities.reports_progress && !target.capabilities.in_process;
             match self.monitor.poll_timeout() {
-                Some(limit) if limit <= agenda.attached || !can_die_unseen => self.monitor.handle_timeout(now),
+                Some(limit) if limit <= agenda.attached || !can_die_unseen => {
+                    self.monitor.handle_timeout(now)
+                }
                 _ if can_die_unseen => return Ok(false),
                 _ => agenda.attached = now,
             }
@@ -206,7 +226,10 @@ impl Watch {
             }
         }
 
-        if agenda.save_at.take_if(|at| now >= *at).is_some() && self.monitor.has_unsaved() && !self.save().await {
+        if agenda.save_at.take_if(|at| now >= *at).is_some()
+            && self.monitor.has_unsaved()
+            && !self.save().await
+        {
             agenda.save_at = Some(clock::now() + RETRY_INTERVAL);
         }
         Ok(true)

@@ -31,7 +31,9 @@ impl Watch {
             let message = self.mailbox.mail.messages.iter().find(|message| message.id == name);
             let taken = match message {
                 _ if self.monitor.ledger().has_heard_message(&name) => true,
-                Some(message) if !self.must_stop() => runtime.steer(run, &name, &message.text).await == Ok(true),
+                Some(message) if !self.must_stop() => {
+                    runtime.steer(run, &name, &message.text).await == Ok(true)
+                }
                 _ => false,
             };
             offered.push((id, taken));

@@ -36,12 +36,18 @@ impl Watch {
         }
 
         let files = project_folder(&labels);
-        let assignment = Assignment { job_id: self.fence.job.as_str(), task: &task, files: files.as_deref() };
+        let assignment =
+            Assignment { job_id: self.fence.job.as_str(), task: &task, files: files.as_deref() };
         let ledger = self.monitor.ledger().clone();
         let steps_used = ledger.usage().model_calls;
         let prompt;
-        (self.monitor, prompt) =
-            Monitor::begin(clock::now(), self.policy_for(target), ledger, assignment, &self.mailbox.mail);
+        (self.monitor, prompt) = Monitor::begin(
+            clock::now(),
+            self.policy_for(target),
+            ledger,
+            assignment,
+            &self.mailbox.mail,
+        );
         // Which mail the prompt carries is recorded first, so that an adopter does not send it again.
         if self.mailbox.signals > 0 && !self.save().await {
             return Err(self.requeue().await);
@@ -69,14 +75,18 @@ impl Watch {
             Err(StartError::NotStarted(fault)) => {
                 if let FaultKind::Unavailable { retry_after } = fault.kind {
                     let pause = retry_after.unwrap_or(OUTAGE_PAUSE);
-                    let paused = supervisor.store.pause_runtime(&self.attempt.runtime, &self.fence, pause);
+                    let paused =
+                        supervisor.store.pause_runtime(&self.attempt.runtime, &self.fence, pause);
                     log_failure("pause a runtime", paused.await);
                 }
                 Ok(Break(Ending::Failed(fault)))
             }
             Err(StartError::Violation { limit, retry_after, message }) => {
                 self.record_violation(limit, retry_after.unwrap_or_default()).await;
-                Ok(Break(Ending::Failed(Fault::new(FaultKind::Unavailable { retry_after }, message))))
+                Ok(Break(Ending::Failed(Fault::new(
+                    FaultKind::Unavailable { retry_after },
+                    message,
+                ))))
             }
         }
     }
@@ -97,15 +107,24 @@ impl Watch {
 
     async fn record_violation(&self, limit: Limit, retry_after: Duration) {
         let learned = match limit {
-            Limit::Concurrent(runs) => LearnedLimit { concurrent: NonZeroU32::new(runs), per_minute: None },
+            Limit::Concurrent(runs) => {
+                LearnedLimit { concurrent: NonZeroU32::new(runs), per_minute: None }
+            }
             // The runtime counts steering messages against the same limit.
             Limit::StartsPerMinute(starts) => {
                 LearnedLimit { concurrent: None, per_minute: NonZeroU32::new(starts - starts / 4) }
             }
         };
         let (store, runtime) = (&self.supervisor.store, &self.attempt.runtime);
-        let violations = persist("record a violation", || store.record_violation(runtime, learned, retry_after)).await;
-        tracing::warn!(runtime, ?limit, violations, "a start was refused; keeping to the stated limit");
+        let violations =
+            persist("record a violation", || store.record_violation(runtime, learned, retry_after))
+                .await;
+        tracing::warn!(
+            runtime,
+            ?limit,
+            violations,
+            "a start was refused; keeping to the stated limit"
+        );
     }
 }
 

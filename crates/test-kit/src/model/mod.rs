@@ -14,7 +14,6 @@ use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, State};
@@ -35,10 +34,10 @@ pub use reply::Reply;
 use reply::{Frame, Refusal};
 pub use request::{Api, ModelCall, ModelMessage, ModelRequest};
 
+use crate::PATIENCE;
+
 /// The model that `/models` lists. The script answers for any name.
 pub const MODEL_NAME: &str = "scripted";
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A running server, which stops when this is dropped.
 pub struct ScriptedModel {

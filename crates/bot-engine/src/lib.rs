@@ -1,0 +1,20 @@
+//! The built-in runtime: bots defined in the repo, run on any OpenAI-compatible model.
+//!
+//! An [`Engine`] is a [`Runtime`](bot_client::Runtime). It stores each step of a run before it takes
+//! the next, so any process can resume the run. It decides nothing about retries, and has no tools
+//! but those that act on the conversation: the rest are handed to it.
+
+mod bots;
+mod conversation;
+mod engine;
+pub mod model;
+mod run;
+mod strategy;
+mod text;
+mod toolbelt;
+
+pub use bots::{Bot, Bots, CapabilityManifest, ROUTER};
+pub use engine::Engine;
+pub use model::{ModelSettings, Models};
+pub use strategy::Strategy;
+pub use toolbelt::ToolContext;

@@ -1,0 +1,12 @@
+//! The built-in runtime on real Postgres and real sockets, with a scripted model.
+
+#![allow(clippy::unwrap_used)]
+
+mod bots;
+mod compaction;
+mod handover;
+mod model_client;
+mod rig;
+mod runs;
+mod strategies;
+mod tools;

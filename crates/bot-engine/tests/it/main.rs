@@ -9,4 +9,5 @@ mod model_client;
 mod rig;
 mod runs;
 mod strategies;
+mod supervised;
 mod tools;

@@ -1,5 +1,6 @@
 //! A service's life as a process: settings, limits, signals and the exit code.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::{init_logs, parse_settings};
+use crate::{init_logs, try_parse_settings};
 
 /// How long a service may take to stop once it is told to.
 const STOP_DEADLINE: Duration = Duration::from_secs(20);
@@ -21,12 +22,25 @@ const STOP_DEADLINE: Duration = Duration::from_secs(20);
 pub fn main<S: clap::Parser>(
     service: impl AsyncFnOnce(S, CancellationToken) -> anyhow::Result<()>,
 ) -> ExitCode {
-    let settings = parse_settings();
+    main_with(std::env::args_os(), service)
+}
+
+/// As [`main`], with `arguments` in place of the process's own. The first is the program's name.
+pub fn main_with<S: clap::Parser>(
+    arguments: impl IntoIterator<Item = OsString>,
+    service: impl AsyncFnOnce(S, CancellationToken) -> anyhow::Result<()>,
+) -> ExitCode {
+    let settings = try_parse_settings(arguments).unwrap_or_else(|error| error.exit());
+    run(async |stop| service(settings, stop).await)
+}
+
+/// As [`main`], for a program that has read its settings.
+pub fn run(service: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>) -> ExitCode {
     init_logs();
     raise_open_files_limit();
     let outcome = Runtime::new().context("cannot start the runtime").and_then(|runtime| {
         let stop = CancellationToken::new();
-        let outcome = runtime.block_on(until_stopped(service(settings, stop.clone()), stop));
+        let outcome = runtime.block_on(until_stopped(service(stop.clone()), stop));
         // A read of stdin or a name look-up may block for ever, and must not hold up the exit.
         runtime.shutdown_background();
         outcome

@@ -1,0 +1,5 @@
+//! The `forge-dev` program.
+
+fn main() -> std::process::ExitCode {
+    forge_dev::main()
+}

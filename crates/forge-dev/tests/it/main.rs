@@ -1,0 +1,5 @@
+//! Tests of the `forge-dev` program, and of several services together.
+
+mod services;
+
+const FORGE_DEV: &str = env!("CARGO_BIN_EXE_forge-dev");

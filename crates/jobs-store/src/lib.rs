@@ -15,6 +15,7 @@ mod hints;
 mod ids;
 mod job;
 mod journal;
+mod link;
 mod login;
 mod mail;
 mod presence;

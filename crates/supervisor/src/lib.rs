@@ -13,6 +13,7 @@ mod clock;
 mod control;
 mod dispatcher;
 mod error;
+mod link;
 mod login;
 mod presence;
 mod report;

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::Supervisor;
 use crate::bus::Hint;
+use crate::link::LinkSigner;
 use crate::supervisor::log_failure;
 use crate::tenure::Tenure;
 
@@ -114,6 +115,8 @@ async fn attend(supervisor: &Supervisor) -> Result<Infallible> {
 
 async fn prepare(supervisor: &Supervisor) -> Result<()> {
     supervisor.store.migrate().await?;
+    let link_signer = LinkSigner::load(&supervisor.store).await?;
+    supervisor.link_signer.get_or_init(|| link_signer);
     for served in &supervisor.runtimes {
         let advertisement = Advertisement {
             name: served.runtime.name(),

@@ -32,6 +32,9 @@ pub struct Report {
     pub tools_called: Vec<String>,
     pub usage: ReportedUsage,
     pub interventions: Vec<Intervention>,
+    /// Where a person can read the job and its transcript.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_job_id: Option<JobId>,
     /// Everything below it, parents before their children.
@@ -127,6 +130,7 @@ impl Supervisor {
             tools_called: job.ledger.tools_called().to_vec(),
             usage: ReportedUsage { usage, total_tokens: usage.total_tokens() },
             interventions: job.ledger.interventions().to_vec(),
+            link: self.job_link(&job.id),
             parent_job_id: job.ancestors.last().cloned(),
             children: tree
                 .into_iter()

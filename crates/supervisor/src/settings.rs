@@ -9,6 +9,7 @@ use jobs_store::{Limits, Store};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
+use crate::link::parse_public_url;
 use crate::login::SharedLogin;
 use crate::{Error, Result, ServedRuntime};
 
@@ -55,6 +56,14 @@ pub struct Settings {
     /// How long a frozen process keeps its jobs. A killed one loses them at once
     #[arg(long, env = "FORGE_LEASE_SECONDS", default_value_t = 15, value_parser = value_parser!(u32).range(4..))]
     pub lease_seconds: u32,
+
+    /// The orchestrator's address as people reach it, for links to jobs: https://forge.example.com
+    #[arg(long, env = "FORGE_PUBLIC_URL", value_parser = parse_public_url)]
+    pub public_url: Option<Url>,
+
+    /// For how many days a link lets its holder read a job
+    #[arg(long, env = "FORGE_LINK_DAYS", default_value_t = 7, value_parser = value_parser!(u16).range(1..))]
+    pub link_days: u16,
 
     #[command(flatten)]
     pub librechat: LibreChatSettings,

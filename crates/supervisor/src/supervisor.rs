@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bot_client::Runtime;
@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use crate::bus::{self, Bus};
 use crate::catalog::{self, Catalog};
 use crate::checkpoints::{self, Checkpoints};
+use crate::link::LinkSigner;
 use crate::presence::{self, Standing};
 use crate::tenure::Tenure;
 use crate::{Error, Result, Settings, Subscription, dispatcher, upkeep};
@@ -45,6 +46,7 @@ pub struct Shared {
     pub(crate) catalog: Catalog,
     pub(crate) bus: Bus,
     pub(crate) checkpoints: Checkpoints,
+    pub(crate) link_signer: OnceLock<LinkSigner>,
     pub(crate) standing: watch::Sender<Standing>,
     /// Lines up this process's aborts, so that only one of them at a time asks for the turn.
     pub(crate) abort_line: Mutex<()>,
@@ -84,6 +86,7 @@ impl Supervisor {
             catalog: Catalog::default(),
             bus,
             checkpoints,
+            link_signer: OnceLock::new(),
             standing: watch::Sender::new(Standing::default()),
             abort_line: Mutex::default(),
             tasks: TaskTracker::new(),

@@ -1,0 +1,7 @@
+-- Signs links to jobs. It is apart from FORGE_API_KEY, so that links outlive a rotation of keys.
+CREATE TABLE "LinkSecret" (
+    "isOnlyRow" BOOLEAN PRIMARY KEY DEFAULT true CHECK ("isOnlyRow"),
+    "secret" BYTEA NOT NULL DEFAULT uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())
+);
+
+INSERT INTO "LinkSecret" DEFAULT VALUES;

@@ -197,6 +197,17 @@ impl Store {
 
     /// Newest first.
     pub async fn jobs(&self, filter: &JobFilter, limit: u32) -> Result<Vec<JobSummary>> {
+        self.jobs_containing(filter, None, None, limit).await
+    }
+
+    /// No index serves `text`, so `horizon`, the oldest job to look at, bounds the search for it.
+    pub(crate) async fn jobs_containing(
+        &self,
+        filter: &JobFilter,
+        text: Option<&str>,
+        horizon: Option<&Cursor>,
+        limit: u32,
+    ) -> Result<Vec<JobSummary>> {
         let (bot_id, project) =
             (filter.bot_id.as_deref().map(storable), filter.project.as_deref().map(storable));
         let query = sqlx::query!(
@@ -209,6 +220,9 @@ impl Store {
                 AND ($3::text IS NULL OR "botId" = $3) AND ($4::text IS NULL OR "project" = $4)
                 AND ($5::text IS NULL OR "parentJobId" = $5)
                 AND ($6::timestamptz IS NULL OR ("createdAt", "id") < ($6, $7))
+                AND ($9::timestamptz IS NULL OR ("createdAt", "id") >= ($9, $10))
+                AND ($11::text IS NULL OR strpos(lower(concat_ws(E'\n', "title", substr("taskPrompt", 1, $12),
+                    substr("result", 1, $12), substr("error", 1, $12))), lower($11)) > 0)
             ORDER BY "createdAt" DESC, "id" DESC LIMIT $8"#,
             filter.owner.as_ref().map(Owner::as_str),
             filter.status.map(name_of),
@@ -218,6 +232,10 @@ impl Store {
             filter.before.as_ref().map(|cursor| cursor.created_at),
             filter.before.as_ref().map(|cursor| cursor.id.as_str()),
             i64::from(limit),
+            horizon.map(|cursor| cursor.created_at),
+            horizon.map(|cursor| cursor.id.as_str()),
+            text,
+            int(crate::JobSearch::CHARS),
         );
         let mut search = self.begin_search().await?;
         let rows = self.bounded(query.fetch_all(&mut *search)).await?;

@@ -294,6 +294,16 @@ fn required(schema: &JsonObject) -> impl Iterator<Item = &str> {
     schema.get("required").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
 }
 
+/// `required_tools` as `requiredTools`.
+pub fn camel_case(name: &str) -> String {
+    let mut words = name.split('_').map(str::chars);
+    let mut joined: String = words.next().into_iter().flatten().collect();
+    for mut word in words {
+        joined.extend(word.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(word));
+    }
+    joined
+}
+
 /// Whether two names differ only in letter case and in how their words are joined.
 fn alike(one: &str, other: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = char> {

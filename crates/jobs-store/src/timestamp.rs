@@ -3,6 +3,7 @@
 use std::fmt;
 
 use monitor_core::Moment;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
@@ -12,8 +13,11 @@ use sqlx::{Decode, Encode, Postgres, Type};
 /// Postgres counts microseconds from the year 2000.
 const POSTGRES_EPOCH_MICROS: i64 = 946_684_800_000_000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Timestamp(pub jiff::Timestamp);
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[schemars(inline, extend("format" = "date-time"))]
+pub struct Timestamp(#[schemars(with = "String")] pub jiff::Timestamp);
 
 impl Timestamp {
     pub fn now() -> Self {

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use axum::Json;
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -16,9 +16,11 @@ use serde_json::json;
 
 use crate::ApiKeys;
 
-/// The answer to a refused request: `{"error": message}`.
+/// The answer to a refused request: an RFC 9457 problem whose `detail` is `message`.
 pub fn refusal(status: StatusCode, message: &str) -> Response {
-    (status, Json(json!({ "error": message }))).into_response()
+    let problem =
+        json!({ "title": status.canonical_reason(), "status": status.as_u16(), "detail": message });
+    (status, [(CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
 }
 
 pub(crate) async fn require_key(

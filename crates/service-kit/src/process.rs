@@ -1,7 +1,7 @@
 //! A service's life as a process: settings, limits, signals and the exit code.
 
 use std::ffi::OsString;
-use std::process::ExitCode;
+use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -19,23 +19,25 @@ const STOP_DEADLINE: Duration = Duration::from_secs(20);
 ///
 /// SIGTERM or SIGINT cancels the token, and `service` should then hand over its work and return.
 /// If it has not within 20 seconds, or a second signal comes, the process exits without it.
-pub fn main<S: clap::Parser>(
-    service: impl AsyncFnOnce(S, CancellationToken) -> anyhow::Result<()>,
+pub fn main<S: clap::Parser, T: Termination>(
+    service: impl AsyncFnOnce(S, CancellationToken) -> anyhow::Result<T>,
 ) -> ExitCode {
     main_with(std::env::args_os(), service)
 }
 
 /// As [`main`], with `arguments` in place of the process's own. The first is the program's name.
-pub fn main_with<S: clap::Parser>(
+pub fn main_with<S: clap::Parser, T: Termination>(
     arguments: impl IntoIterator<Item = OsString>,
-    service: impl AsyncFnOnce(S, CancellationToken) -> anyhow::Result<()>,
+    service: impl AsyncFnOnce(S, CancellationToken) -> anyhow::Result<T>,
 ) -> ExitCode {
     let settings = try_parse_settings(arguments).unwrap_or_else(|error| error.exit());
     run(async |stop| service(settings, stop).await)
 }
 
 /// As [`main`], for a program that has read its settings.
-pub fn run(service: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>) -> ExitCode {
+pub fn run<T: Termination>(
+    service: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<T>,
+) -> ExitCode {
     init_logs();
     raise_open_files_limit();
     let outcome = Runtime::new().context("cannot start the runtime").and_then(|runtime| {
@@ -46,7 +48,7 @@ pub fn run(service: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>) -
         outcome
     });
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(exit) => exit.report(),
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -54,10 +56,10 @@ pub fn run(service: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>) -
     }
 }
 
-async fn until_stopped(
-    service: impl Future<Output = anyhow::Result<()>>,
+async fn until_stopped<T>(
+    service: impl Future<Output = anyhow::Result<T>>,
     stop: CancellationToken,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<T> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot watch for SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot watch for SIGINT")?;
     let mut signalled = async || {

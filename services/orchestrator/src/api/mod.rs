@@ -1,0 +1,16 @@
+//! The HTTP API. Each resource is a module with a `routes` function.
+
+mod agents;
+mod extract;
+mod openapi;
+mod problem;
+
+pub use extract::{Body, Path, Query};
+pub use openapi::{Api, Created, Describe, Operation};
+pub use problem::{Problem, Result};
+
+pub(crate) fn routes() -> Api {
+    let mut api = Api::default();
+    agents::routes(&mut api);
+    api
+}

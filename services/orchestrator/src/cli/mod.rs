@@ -1,0 +1,77 @@
+//! The command line. `serve` is the default, and the other commands talk to a running orchestrator.
+
+mod client;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use service_kit::CancellationToken;
+
+pub use self::client::{Client, ClientSettings};
+pub use self::output::{Table, cell, print, printable};
+use crate::serve::serve;
+use crate::{NAME, Settings};
+
+/// What a shell reports for a program that Ctrl-C has ended.
+const INTERRUPTED: u8 = 130;
+
+#[derive(Debug)]
+pub struct Cli {
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run the service (the default)
+    Serve(Box<Settings>),
+}
+
+pub async fn run(cli: Cli, stop: CancellationToken) -> anyhow::Result<ExitCode> {
+    match cli.command {
+        Command::Serve(settings) => {
+            Box::pin(serve(*settings, stop)).await.map(|()| ExitCode::SUCCESS)
+        }
+    }
+}
+
+/// Runs a command that has nothing to hand over when it is told to stop.
+pub async fn interruptible(
+    stop: &CancellationToken,
+    command: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<ExitCode> {
+    let finished = stop.run_until_cancelled(command).await.transpose()?;
+    Ok(finished.map_or(INTERRUPTED.into(), |()| ExitCode::SUCCESS))
+}
+
+// Clap's derive has no default subcommand.
+impl Parser for Cli {}
+
+impl CommandFactory for Cli {
+    fn command() -> clap::Command {
+        Settings::augment_args(Command::augment_subcommands(clap::Command::new(NAME)))
+            .version(env!("CARGO_PKG_VERSION"))
+            .about("Runs agents on request and on a schedule, and sees their work through")
+            .long_about(None)
+            .args_conflicts_with_subcommands(true)
+            .subcommand_negates_reqs(true)
+    }
+
+    fn command_for_update() -> clap::Command {
+        Self::command()
+    }
+}
+
+impl FromArgMatches for Cli {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let command = match matches.subcommand() {
+            Some(_) => Command::from_arg_matches(matches)?,
+            None => Command::Serve(FromArgMatches::from_arg_matches(matches)?),
+        };
+        Ok(Self { command })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|parsed| *self = parsed)
+    }
+}

@@ -1,0 +1,13 @@
+//! Runs agents on request and on a schedule, and shows people how that work is going.
+//!
+//! It is a thin layer over the supervisor: [`api`] holds the HTTP routes, and [`cli`] the commands,
+//! most of which are clients of those routes.
+
+pub mod api;
+pub mod cli;
+mod serve;
+
+pub use cli::{Cli, run};
+pub use serve::{App, Settings};
+
+const NAME: &str = env!("CARGO_PKG_NAME");

@@ -1,0 +1,54 @@
+//! The service: its settings, its shared state, and the order in which its parts start and stop.
+
+use forge_repo::{Repo, RepoSettings};
+use service_kit::{ApiKeys, CancellationToken, ListenSettings, Server};
+use supervisor::Supervisor;
+
+use crate::{NAME, api};
+
+#[derive(Debug, Clone, clap::Args)]
+#[group(id = "serve")]
+pub struct Settings {
+    #[command(flatten)]
+    pub listen: ListenSettings,
+    #[command(flatten)]
+    pub repo: RepoSettings,
+    #[command(flatten)]
+    pub supervision: supervisor::Settings,
+}
+
+/// What routes and loops share. Cheap to clone.
+#[derive(Clone)]
+pub struct App {
+    pub supervisor: Supervisor,
+    pub repo: Option<Repo>,
+    pub keys: Option<ApiKeys>,
+    /// Cancelled when the service is told to stop. Streams end on it, so that they move to a replica.
+    pub stop: CancellationToken,
+}
+
+pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
+    let server = Server::bind(&settings.listen)?;
+    let store = settings.supervision.store()?;
+    let runtimes = settings.supervision.remote_runtimes(&store)?;
+    let Some(repo) = stop.run_until_cancelled(Repo::open(&settings.repo)).await.transpose()? else {
+        return Ok(());
+    };
+    let supervisor =
+        Supervisor::start(NAME, settings.supervision, store, runtimes, stop.clone()).await?;
+    let app = App { supervisor, repo, keys: settings.listen.api_key, stop };
+
+    let (routes, document) = api::routes().finish();
+    let supervisor = app.supervisor.clone();
+    let served = server
+        .readiness(move || std::future::ready(supervisor.readiness()))
+        .keyless_routes(document)
+        .serve(routes.with_state(app.clone()), app.stop.clone())
+        .await;
+
+    app.supervisor.shut_down().await;
+    if let Some(repo) = &app.repo {
+        repo.close().await;
+    }
+    Ok(served?)
+}

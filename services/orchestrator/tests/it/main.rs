@@ -1,0 +1,6 @@
+//! The orchestrator as its users meet it: the real binary, on Postgres, with scripted agents.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
+
+mod harness;
+mod service;

@@ -212,24 +212,3 @@ CREATE TABLE "DailyUsage" (
 CREATE VIEW "UsageToday" AS
 SELECT "owner", sum("tokens")::bigint AS "tokens"
 FROM "DailyUsage" WHERE "day" = (now() AT TIME ZONE 'UTC')::date GROUP BY "owner";
-
-CREATE TABLE "TodoItem" (
-    "id" TEXT COLLATE "C" PRIMARY KEY,
-    "owner" TEXT COLLATE "C" NOT NULL,
-    "kind" TEXT NOT NULL CHECK ("kind" IN ('failure', 'approval', 'notice')),
-    "status" TEXT NOT NULL DEFAULT 'open' CHECK ("status" IN ('open', 'done')),
-    "title" TEXT NOT NULL,
-    "department" TEXT,
-    "project" TEXT,
-    "phase" TEXT,
-    "blocker" TEXT,
-    "workProduct" TEXT,
-    "jobId" TEXT COLLATE "C" REFERENCES "AgentJob" ON DELETE SET NULL,
-    -- Names a cause for as long as it lasts, so that it raises one todo.
-    "cause" TEXT COLLATE "C",
-    "createdAt" TIMESTAMPTZ NOT NULL DEFAULT clock_timestamp(),
-    "closedAt" TIMESTAMPTZ
-);
-
-CREATE UNIQUE INDEX "TodoItem_cause_idx" ON "TodoItem" ("cause") WHERE "cause" IS NOT NULL;
-CREATE INDEX "TodoItem_jobId_idx" ON "TodoItem" ("jobId") WHERE "jobId" IS NOT NULL;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use sqlx::{PgConnection, PgExecutor};
 
 use crate::store::{POOL_SIZE, bigint};
-use crate::{JobId, Owner, PlannedAttempt, ReplicaId, Result, SEND_WINDOW, Store, tree};
+use crate::{JobId, Owner, PlannedAttempt, ReplicaId, Result, SEND_WINDOW, Store, Ties, tree};
 
 /// The first half of the key of the advisory lock on an owner's open jobs.
 const OWNER_LOCK_CLASS: i32 = 0x466F_7202;
@@ -28,6 +28,7 @@ pub struct NewJob {
     /// JSON that only the supervisor reads.
     pub spec: String,
     pub attempt: PlannedAttempt,
+    pub ties: Ties,
 }
 
 #[derive(Debug, Clone)]
@@ -78,6 +79,8 @@ pub enum Refusal {
     KeyReused,
     ConversationBusy,
     ParentEnded,
+    /// The todo is no longer open, or another job holds it.
+    TodoTaken,
     TooManyOpenJobs(NonZeroU32),
     TooDeep(NonZeroU32),
     TreeTooLarge(NonZeroU32),
@@ -95,7 +98,7 @@ impl Store {
     ) -> Result<Acceptance> {
         self.bounded(async {
             let max_open = limits.open_jobs.map(|limit| i64::from(limit.get()));
-            if job.parent.is_none() {
+            if job.parent.is_none() && job.ties.is_empty() {
                 let sure_room = max_open.map(|limit| limit - RACING_ACCEPTS);
                 let insert = Insert { job, limits, starter, ancestors: &[], max_open: sure_room };
                 if let Some(acceptance) = insert.run(&self.pool).await? {
@@ -141,7 +144,8 @@ async fn accept_under_lock(
         let max_open = limits.open_jobs.map(|limit| i64::from(limit.get()));
         let insert = Insert { job, limits, starter, ancestors, max_open };
         if let Some(acceptance) = insert.run(&mut *connection).await? {
-            return Ok(acceptance);
+            let is_tied = crate::ties::tie(connection, job).await?;
+            return Ok(if is_tied { acceptance } else { Acceptance::Refused(Refusal::TodoTaken) });
         }
     }
 

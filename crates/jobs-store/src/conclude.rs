@@ -105,6 +105,7 @@ async fn follow_up(
         _ => {}
     }
     if conclusion.signals > 0 {
+        crate::ties::untie(connection, job).await?;
         concluded.abandoned = tree::abandon_children(connection, job).await?;
     }
     if let Some(parent) = closed.parent.filter(|_| !closed.detached) {

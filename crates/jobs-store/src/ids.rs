@@ -45,6 +45,7 @@ macro_rules! text_id {
 
 text_id!(JobId, "agt");
 text_id!(TodoId, "tdi");
+text_id!(TodoListId, "tdl");
 text_id!(
     /// Whose work something is: a LibreChat user's id, or `operator`.
     Owner

@@ -18,10 +18,12 @@ mod journal;
 mod link;
 mod login;
 mod mail;
+mod outbox;
 mod overview;
 mod presence;
 mod runtime;
 mod store;
+mod ties;
 mod timestamp;
 mod todo;
 mod tree;
@@ -37,16 +39,21 @@ pub use conclude::{Concluded, Conclusion, Escalation, Sequel};
 pub use conversations::{NewRun, NewStep, RunAbort, RunLegacy, RunRecord};
 pub use error::{Error, Result};
 pub use hints::HintListener;
-pub use ids::{JobId, Owner, ReplicaId, TodoId};
+pub use ids::{JobId, Owner, ReplicaId, TodoId, TodoListId};
 pub use job::{Cursor, Job, JobFilter, JobSummary, ResultPage, Status};
 pub use login::LockedLogin;
 pub use mail::{ApprovalAnswer, Letter, Mailbox, Posting};
+pub use outbox::{Backlog, Content, Destination, JobEnd, Parcel, PendingDelivery};
 pub use overview::{JobSearch, RuntimeLoad, Tally};
 pub use presence::Presence;
 pub use runtime::{AbortTurn, Advertisement, LearnedLimit, RuntimeRecord};
 pub use store::{Store, storable};
+pub use ties::{CompletionEvent, Ties};
 pub use timestamp::Timestamp;
-pub use todo::{NewTodo, Todo, TodoKind};
+pub use todo::{
+    Assignee, GateKey, NewTodo, NewTodoList, Resolution, Saved, Todo, TodoFilter, TodoKind,
+    TodoList, TodoStatus,
+};
 pub use tree::TreeNode;
 pub use upkeep::{Hindrance, HindranceKind};
 pub use wait::WaitId;

@@ -1,17 +1,31 @@
-//! The todos that Forge raises when it needs a person.
+//! Todo items: what they are, and how they are raised, found and edited.
 
-use monitor_core::clip;
+mod gate;
+mod list;
+mod raised;
+
+use std::fmt;
+
+pub use gate::GateKey;
+pub use list::{NewTodoList, TodoList};
+pub(crate) use raised::{raise_for_failure, settle_approval};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
+use sqlx::types::Json;
 
 use crate::store::name_of;
-use crate::{Fence, JobId, Labels, Owner, Result, Store, TodoId, storable};
+use crate::{
+    Cursor, JobId, Labels, Owner, Result, Store, Timestamp, TodoId, TodoListId, outbox, storable,
+};
 
-const MAX_TITLE_BYTES: usize = 120;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TodoKind {
+    /// Written by a person or an agent.
+    Task,
+    /// A project may not leave its phase until a person approves.
+    Gate,
     /// A job failed.
     Failure,
     /// A run is paused until a person approves or rejects what it wants to do.
@@ -20,11 +34,102 @@ pub enum TodoKind {
     Notice,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Assignee {
+    #[default]
+    Person,
+    Agent,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TodoStatus {
+    Open,
+    InProgress,
+    Blocked,
+    Done,
+    Cancelled,
+}
+
+impl TodoStatus {
+    pub const UNFINISHED: [Self; 3] = [Self::Open, Self::InProgress, Self::Blocked];
+
+    pub fn is_finished(self) -> bool {
+        !Self::UNFINISHED.contains(&self)
+    }
+}
+
+/// How a person answered a todo that asked something of them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Resolution {
+    Approved,
+    Rejected,
+    Retried,
+    Aborted,
+}
+
+macro_rules! display_by_name {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str(&name_of(self))
+            }
+        }
+    )*};
+}
+display_by_name!(TodoKind, Assignee, TodoStatus, Resolution);
+
+/// Its names in JSON are those of the table's columns, which is how it is read.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Todo {
+    pub id: TodoId,
+    pub list_id: Option<TodoListId>,
+    pub owner: Owner,
+    pub kind: TodoKind,
+    pub assignee: Assignee,
+    pub status: TodoStatus,
+    pub title: String,
+    pub description: Option<String>,
+    pub department: Option<String>,
+    pub project: Option<String>,
+    pub phase: Option<String>,
+    pub blocker: Option<String>,
+    pub work_product: Option<String>,
+    /// What whoever last worked on it or answered it had to say.
+    pub note: Option<String>,
+    /// The job that raised it, or whose failure blocks it.
+    pub job_id: Option<JobId>,
+    /// The job that holds it while it is in progress, and afterwards the last that did.
+    pub claimed_by: Option<JobId>,
+    pub resolution: Option<Resolution>,
+    /// An owner or a job.
+    pub closed_by: Option<String>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub closed_at: Option<Timestamp>,
+    #[serde(default, skip_serializing)]
+    cause: Option<String>,
+}
+
+impl Todo {
+    /// The running job that holds its claim.
+    pub fn holder(&self) -> Option<&JobId> {
+        self.claimed_by.as_ref().filter(|_| self.status == TodoStatus::InProgress)
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct NewTodo {
     pub owner: Owner,
+    pub list: Option<TodoListId>,
     pub kind: TodoKind,
+    pub assignee: Assignee,
     pub title: String,
+    pub description: Option<String>,
+    /// May be empty. An agent's item that has one starts as blocked.
     pub blocker: String,
     pub job: Option<JobId>,
     pub labels: Labels,
@@ -33,181 +138,231 @@ pub struct NewTodo {
 }
 
 impl NewTodo {
-    /// For the operator, about something that lasts until its cause is settled.
-    pub fn notice(cause: String, title: String, blocker: String) -> Self {
+    /// For a person.
+    pub fn task(owner: Owner, title: String) -> Self {
         Self {
-            owner: Owner::operator(),
-            kind: TodoKind::Notice,
+            owner,
+            list: None,
+            kind: TodoKind::Task,
+            assignee: Assignee::Person,
             title,
-            blocker,
+            description: None,
+            blocker: String::new(),
             job: None,
             labels: Labels::default(),
-            cause: Some(cause),
+            cause: None,
         }
+    }
+
+    /// For the operator, about something that lasts until its cause is settled.
+    pub fn notice(cause: String, title: String, blocker: String) -> Self {
+        let task = Self::task(Owner::operator(), title);
+        Self { kind: TodoKind::Notice, blocker, cause: Some(cause), ..task }
     }
 }
 
-#[derive(Debug, Clone)]
-pub struct Todo {
-    pub id: TodoId,
-    pub title: String,
+/// Names are matched whatever their letter case.
+#[derive(Debug, Clone, Default)]
+pub struct TodoFilter {
+    pub owner: Option<Owner>,
+    pub list: Option<TodoListId>,
+    pub kind: Option<TodoKind>,
+    pub assignee: Option<Assignee>,
+    /// Empty for any.
+    pub statuses: Vec<TodoStatus>,
+    pub department: Option<String>,
     pub project: Option<String>,
     pub phase: Option<String>,
-    pub blocker: Option<String>,
-    pub work_product: Option<String>,
+    /// A job that raised it or has held it.
+    pub job: Option<JobId>,
+    /// Part of the title.
+    pub text: Option<String>,
+    pub oldest_first: bool,
+    /// The last item of the previous page.
+    pub after: Option<Cursor>,
+}
+
+#[derive(Debug)]
+pub enum Saved {
+    Yes(Box<Todo>),
+    /// It has changed since it was read.
+    Stale,
+    /// The job that was to hold it has ended.
+    HolderEnded,
 }
 
 impl Store {
-    /// The todo that a job's failure raised.
-    pub async fn failure_todo(&self, job: &JobId) -> Result<Option<Todo>> {
-        let query = sqlx::query_as!(
-            Todo,
-            r#"SELECT "id", "title", "project", "phase", "blocker", "workProduct" AS work_product
-            FROM "TodoItem" WHERE "jobId" = $1 AND "kind" = 'failure'"#,
-            job.as_str(),
+    pub async fn todo(&self, id: &TodoId) -> Result<Option<Todo>> {
+        let query = sqlx::query_scalar!(
+            r#"SELECT to_json(item) AS "todo!: Json<Todo>" FROM "TodoItem" item WHERE "id" = $1"#,
+            id.as_str(),
         );
-        self.bounded(query.fetch_optional(&self.pool)).await
+        Ok(self.bounded(query.fetch_optional(&self.pool)).await?.map(|todo| todo.0))
     }
 
-    /// Makes `current` the only lasting causes that begin with `prefix`: raises the new ones, and
-    /// closes the todos of those that are over.
-    pub async fn set_notices(&self, prefix: &str, current: &[NewTodo]) -> Result<()> {
-        let causes: Vec<_> = current.iter().filter_map(|todo| todo.cause.clone()).collect();
+    /// Raises a todo, or gives the one that its cause already has. True if it is new.
+    pub async fn add_todo(&self, todo: &NewTodo) -> Result<(Todo, bool)> {
         self.bounded(async {
             let mut transaction = self.pool.begin().await?;
-            settle(&mut transaction, prefix, &causes).await?;
-            for todo in current {
-                raise(&mut transaction, todo).await?;
+            // The cause may be settled between the two statements.
+            loop {
+                if let Some(raised) = raise(&mut transaction, todo).await? {
+                    return transaction.commit().await.map(|()| (raised, true));
+                }
+                let cause = todo.cause.as_deref().map(storable);
+                let earlier = sqlx::query_scalar!(
+                    r#"SELECT to_json(item) AS "todo!: Json<Todo>" FROM "TodoItem" item WHERE "cause" = $1"#,
+                    cause.as_deref(),
+                );
+                if let Some(Json(earlier)) = earlier.fetch_optional(&mut *transaction).await? {
+                    return Ok((earlier, false));
+                }
             }
-            transaction.commit().await
         })
         .await
     }
 
-    /// Raises a todo for the approval that a job's run is paused for, given as its id and its
-    /// description, and closes any for an earlier one.
-    pub async fn set_approval_todo(
-        &self,
-        fence: &Fence,
-        pending: Option<(&str, &str)>,
-    ) -> Result<()> {
-        let job = &fence.job;
+    /// Newest first, unless the filter says otherwise.
+    pub async fn todos(&self, filter: &TodoFilter, limit: u32) -> Result<Vec<Todo>> {
+        let [department, project, phase, text] =
+            [&filter.department, &filter.project, &filter.phase, &filter.text]
+                .map(|text| text.as_deref().map(storable));
+        let statuses: Vec<_> = filter.statuses.iter().map(name_of).collect();
+        let query = sqlx::query_scalar!(
+            r#"SELECT to_json(item) AS "todo!: Json<Todo>" FROM (
+                SELECT * FROM "TodoItem"
+                WHERE ($1::text IS NULL OR "owner" = $1) AND ($2::text IS NULL OR "listId" = $2)
+                    AND ($3::text IS NULL OR "kind" = $3) AND ($4::text IS NULL OR "assignee" = $4)
+                    AND (cardinality($5::text[]) = 0 OR "status" = ANY($5))
+                    AND ($6::text IS NULL OR lower("department") = lower($6))
+                    AND ($7::text IS NULL OR lower("project") = lower($7))
+                    AND ($8::text IS NULL OR lower("phase") = lower($8))
+                    AND ($9::text IS NULL OR "jobId" = $9 OR "claimedBy" = $9)
+                    AND ($10::text IS NULL OR strpos(lower("title"), lower($10)) > 0)
+                    AND ($11::timestamptz IS NULL OR CASE WHEN $13
+                        THEN ("createdAt", "id") > ($11, $12) ELSE ("createdAt", "id") < ($11, $12) END)
+                ORDER BY CASE WHEN $13 THEN "createdAt" END, CASE WHEN $13 THEN "id" END,
+                    "createdAt" DESC, "id" DESC
+                LIMIT $14
+            ) item"#,
+            filter.owner.as_ref().map(Owner::as_str),
+            filter.list.as_ref().map(TodoListId::as_str),
+            filter.kind.map(name_of),
+            filter.assignee.map(name_of),
+            &statuses,
+            department.as_deref(),
+            project.as_deref(),
+            phase.as_deref(),
+            filter.job.as_ref().map(JobId::as_str),
+            text.as_deref(),
+            filter.after.as_ref().map(|cursor| cursor.created_at),
+            filter.after.as_ref().map(|cursor| cursor.id.as_str()),
+            filter.oldest_first,
+            i64::from(limit),
+        );
+        let mut search = self.begin_search().await?;
+        let todos = self.bounded(query.fetch_all(&mut *search)).await?;
+        Ok(todos.into_iter().map(|todo| todo.0).collect())
+    }
+
+    /// Whether any item for an agent is open, and so neither blocked nor claimed.
+    pub async fn has_open_agent_todo(&self) -> Result<bool> {
+        let query = sqlx::query_scalar!(
+            r#"SELECT EXISTS (SELECT FROM "TodoItem" WHERE "status" = 'open' AND "assignee" = 'agent') AS "any!""#
+        );
+        self.bounded(query.fetch_one(&self.pool)).await
+    }
+
+    /// Stores an edit of `before`, which holds no NUL. With `tell`, a person is told of it as well.
+    pub async fn save_todo(&self, before: &Todo, after: &Todo, tell: bool) -> Result<Saved> {
+        let claimant = after.holder().filter(|holder| before.holder() != Some(holder));
         self.bounded(async {
             let mut transaction = self.pool.begin().await?;
-            // The signal makes the attempt's conclusion look for a todo to close.
-            let held = sqlx::query!(
-                r#"UPDATE "AgentJob" SET "signals" = "signals" + 1 WHERE "id" = $1 AND "epoch" = $2"#,
-                job.as_str(),
-                fence.epoch,
-            )
-            .execute(&mut *transaction)
-            .await?;
-            if held.rows_affected() == 0 {
-                return Ok(());
+            if let Some(job) = claimant {
+                // The signal makes the job's end look for its claims.
+                let signalled = sqlx::query!(
+                    r#"UPDATE "AgentJob" SET "signals" = "signals" + 1 WHERE "id" = $1 AND "completedAt" IS NULL"#,
+                    job.as_str(),
+                );
+                if signalled.execute(&mut *transaction).await?.rows_affected() == 0 {
+                    return Ok(Saved::HolderEnded);
+                }
             }
-
-            let prefix = approval_prefix(job);
-            let cause = pending.map(|(id, _)| format!("{prefix}{id}"));
-            settle(&mut transaction, &prefix, cause.as_slice()).await?;
-            if let Some((_, description)) = pending {
-                let todo = about_job(&mut transaction, job, TodoKind::Approval).await?;
-                let blocker = format!("The agent waits for approval: {description}");
-                raise(&mut transaction, &NewTodo { owner: Owner::operator(), blocker, cause, ..todo }).await?;
+            let saved = sqlx::query_scalar!(
+                r#"UPDATE "TodoItem" item SET
+                    "assignee" = $3, "status" = $4, "title" = $5, "description" = $6, "department" = $7,
+                    "project" = $8, "phase" = $9, "blocker" = $10, "workProduct" = $11, "note" = $12,
+                    "claimedBy" = $13, "dispatched" = "dispatched" AND NOT $14, "resolution" = $15, "closedBy" = $16,
+                    "closedAt" = CASE WHEN $17 THEN coalesce("closedAt", now()) END,
+                    "cause" = CASE WHEN "kind" <> 'gate' OR $4 <> 'cancelled' THEN "cause" END,
+                    "updatedAt" = clock_timestamp()
+                WHERE "id" = $1 AND "updatedAt" = $2
+                RETURNING to_json(item) AS "todo!: Json<Todo>""#,
+                before.id.as_str(),
+                before.updated_at,
+                name_of(after.assignee),
+                name_of(after.status),
+                after.title,
+                after.description,
+                after.department,
+                after.project,
+                after.phase,
+                after.blocker,
+                after.work_product,
+                after.note,
+                after.claimed_by.as_ref().map(JobId::as_str),
+                claimant.is_some(),
+                after.resolution.map(name_of),
+                after.closed_by,
+                after.status.is_finished(),
+            );
+            let Some(Json(saved)) = saved.fetch_optional(&mut *transaction).await? else {
+                return Ok(Saved::Stale);
+            };
+            if tell {
+                outbox::post_todo(&mut transaction, &saved.id).await?;
             }
-            transaction.commit().await
+            transaction.commit().await.map(|()| Saved::Yes(Box::new(saved)))
         })
         .await
     }
 }
 
-pub(crate) async fn raise_for_failure(
+/// Stores a todo and, if it is for a person, its deliveries. `None` if its cause has one already.
+pub(crate) async fn raise(
     connection: &mut PgConnection,
-    job: &JobId,
-) -> sqlx::Result<()> {
-    let todo = about_job(connection, job, TodoKind::Failure).await?;
-    raise(connection, &todo).await
-}
-
-pub(crate) async fn settle_approval(
-    connection: &mut PgConnection,
-    job: &JobId,
-) -> sqlx::Result<()> {
-    settle(connection, &approval_prefix(job), &[]).await
-}
-
-fn approval_prefix(job: &JobId) -> String {
-    format!("approval:{job}:")
-}
-
-async fn about_job(
-    connection: &mut PgConnection,
-    job: &JobId,
-    kind: TodoKind,
-) -> sqlx::Result<NewTodo> {
-    let row = sqlx::query!(
-        r#"SELECT "owner", coalesce("title", substr("taskPrompt", 1, 200)) AS "title!", "error",
-            "department", "project", "phase", "workProduct" AS work_product
-        FROM "AgentJob" WHERE "id" = $1"#,
-        job.as_str(),
-    )
-    .fetch_one(connection)
-    .await?;
-    let subject = row.title.split_whitespace().collect::<Vec<_>>().join(" ");
-    let lead = if kind == TodoKind::Approval { "Approval needed" } else { "Job failed" };
-    Ok(NewTodo {
-        owner: row.owner.into(),
-        kind,
-        title: format!("🚫 {lead}: {}", clip(&subject, MAX_TITLE_BYTES)),
-        blocker: row.error.unwrap_or_default(),
-        job: Some(job.clone()),
-        labels: Labels {
-            title: None,
-            department: row.department,
-            project: row.project,
-            phase: row.phase,
-            work_product: row.work_product,
-        },
-        cause: None,
-    })
-}
-
-pub(crate) async fn raise(connection: &mut PgConnection, todo: &NewTodo) -> sqlx::Result<()> {
+    todo: &NewTodo,
+) -> sqlx::Result<Option<Todo>> {
     let (id, title, blocker) = (TodoId::generate(), storable(&todo.title), storable(&todo.blocker));
-    sqlx::query!(
-        r#"INSERT INTO "TodoItem"
-            ("id", "owner", "kind", "title", "blocker", "jobId", "department", "project", "phase", "workProduct", "cause")
-        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
-        ON CONFLICT DO NOTHING"#,
+    let cause = todo.cause.as_deref().map(storable);
+    let is_blocked = todo.assignee == Assignee::Agent && !blocker.is_empty();
+    let raised = sqlx::query_scalar!(
+        r#"INSERT INTO "TodoItem" AS item (
+            "id", "listId", "owner", "kind", "assignee", "status", "title", "description", "blocker", "jobId",
+            "department", "project", "phase", "workProduct", "cause"
+        ) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, nullif($9, ''), $10, $11, $12, $13, $14, $15)
+        ON CONFLICT DO NOTHING
+        RETURNING to_json(item) AS "todo!: Json<Todo>""#,
         id.as_str(),
+        todo.list.as_ref().map(TodoListId::as_str),
         todo.owner.as_str(),
         name_of(todo.kind),
+        name_of(todo.assignee),
+        name_of(if is_blocked { TodoStatus::Blocked } else { TodoStatus::Open }),
         &*title,
+        todo.description,
         &*blocker,
         todo.job.as_ref().map(JobId::as_str),
         todo.labels.department,
         todo.labels.project,
         todo.labels.phase,
         todo.labels.work_product,
-        todo.cause,
+        cause.as_deref(),
     )
-    .execute(connection)
-    .await
-    .map(drop)
-}
-
-/// Closes the todos whose cause begins with `prefix` and is not among those `lasting`.
-async fn settle(
-    connection: &mut PgConnection,
-    prefix: &str,
-    lasting: &[String],
-) -> sqlx::Result<()> {
-    sqlx::query!(
-        r#"UPDATE "TodoItem" SET "cause" = NULL, "status" = 'done', "closedAt" = coalesce("closedAt", now())
-        WHERE "cause" >= $1 AND "cause" < $1 || chr(1114111) AND "cause" <> ALL($2)"#,
-        prefix,
-        lasting,
-    )
-    .execute(connection)
-    .await
-    .map(drop)
+    .fetch_optional(&mut *connection)
+    .await?;
+    if raised.is_some() && todo.assignee == Assignee::Person {
+        outbox::post_todo(connection, &id).await?;
+    }
+    Ok(raised.map(|todo| todo.0))
 }

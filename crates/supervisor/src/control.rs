@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jobs_store::{
     Budget, Idempotency, Job, JobId, Letter, NewJob, Overspend, PlannedAttempt, Posting,
-    ResultPage, Status,
+    ResultPage, Status, Ties,
 };
 use monitor_core::Stop;
 use serde::Serialize;
@@ -122,6 +122,7 @@ impl Supervisor {
     }
 
     /// Runs a failed or aborted job again, as a new job. However often it is asked, that is one job.
+    /// It closes the failure's todo, and takes up the item that the job left unfinished.
     pub async fn retry(&self, caller: &Caller, reference: &str) -> Result<Spawned> {
         let job = self.find(caller, reference, ResultPage::NONE).await?;
         let refuse =
@@ -152,6 +153,7 @@ impl Supervisor {
                 key: format!("retry:{}", job.id),
                 fingerprint: Vec::new(),
             }),
+            ties: Ties { retry_of: Some(job.id), ..Ties::default() },
             max_tokens: spec.policy.max_tokens,
             attempt: PlannedAttempt::new(&first.runtime, &first.id, Uuid::new_v4(), None),
             spec: serde_json::to_string(&spec).unwrap_or_default(),

@@ -23,6 +23,8 @@ mod spec;
 mod supervisor;
 mod tenure;
 mod terms;
+mod ties;
+pub mod todos;
 pub mod tools;
 mod transcript;
 mod upkeep;

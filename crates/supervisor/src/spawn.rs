@@ -2,8 +2,8 @@
 
 use bot_client::Overrides;
 use jobs_store::{
-    Acceptance, Claim, Fence, Idempotency, JobId, Labels, NewJob, Owner, Parent, PlannedAttempt,
-    Refusal, ResultPage, SEND_WINDOW, Stage, Status, storable,
+    Acceptance, Claim, CompletionEvent, Fence, Idempotency, JobId, Labels, NewJob, Owner, Parent,
+    PlannedAttempt, Refusal, ResultPage, SEND_WINDOW, Stage, Status, Ties, TodoId, storable,
 };
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
@@ -16,8 +16,8 @@ use crate::{Caller, Error, ListedAgent, Result, Spec, Subscription, Supervisor, 
 
 /// LibreChat reads 3 MB, and a brief adds to the task.
 const MAX_TASK_BYTES: usize = 2 * 1024 * 1024;
-const MAX_LABEL_BYTES: usize = 500;
-const MAX_LINK_BYTES: usize = 2000;
+pub(crate) const MAX_LABEL_BYTES: usize = 500;
+pub(crate) const MAX_LINK_BYTES: usize = 2000;
 
 #[derive(Debug, Clone, Default)]
 pub struct SpawnRequest {
@@ -40,6 +40,10 @@ pub struct SpawnRequest {
     pub owner: Option<Owner>,
     /// Stored with the job, and no part of what makes two requests the same. It must hold no NUL.
     pub metadata: Map<String, Value>,
+    /// For operators: an Inngest event to send when the job ends, however it ends.
+    pub completion_event: Option<CompletionEvent>,
+    /// The agent's todo that this job is to do. The job takes its claim, and its owner's rights.
+    pub todo: Option<TodoId>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
@@ -78,17 +82,18 @@ pub struct Spawned {
 }
 
 impl Supervisor {
-    pub async fn spawn(&self, caller: &Caller, request: SpawnRequest) -> Result<Spawned> {
+    pub async fn spawn(&self, caller: &Caller, mut request: SpawnRequest) -> Result<Spawned> {
         self.readiness().map_err(|trouble| {
             Error::Unavailable(format!(
                 "Forge cannot accept a job just now ({trouble}). Try again in a moment."
             ))
         })?;
+        let idempotency = idempotency(&request)?;
+        self.bind_to_todo(caller, &mut request, idempotency.as_ref()).await?;
         let owner = request.owner.clone().unwrap_or_else(|| caller.owner.clone());
         if owner != caller.owner {
             caller.require_operator("run a job as somebody else")?;
         }
-        let idempotency = idempotency(&request)?;
 
         match self.prepare(caller, owner.clone(), idempotency.clone(), request).await {
             Ok(job) => self.submit(job).await,
@@ -112,7 +117,10 @@ impl Supervisor {
         idempotency: Option<Idempotency>,
         request: SpawnRequest,
     ) -> Result<NewJob> {
-        let task = check_task(request.task)?;
+        self.check_completion_event(caller, &request).await?;
+        let ties =
+            Ties { completion_event: request.completion_event, todo: request.todo, retry_of: None };
+        let task = crate::ties::mention_todo(check_task(request.task)?, &ties);
         let labels = check_labels(request.labels)?;
         let rights = self.caller(owner.clone(), None);
 
@@ -165,6 +173,7 @@ impl Supervisor {
             max_tokens: spec.policy.max_tokens,
             spec: serde_json::to_string(&spec).unwrap_or_default(),
             attempt,
+            ties,
         })
     }
 
@@ -272,8 +281,18 @@ fn idempotency(request: &SpawnRequest) -> Result<Option<Idempotency>> {
         request;
     let Labels { title, department, project, phase, work_product } = labels;
     let labels = (title, department, project, phase, work_product);
-    let mut asked =
-        serde_json::json!([agent, task, mode, conversation, terms, labels, detach, overrides]);
+    let ties = (&request.completion_event, &request.todo);
+    let mut asked = serde_json::json!([
+        agent,
+        task,
+        mode,
+        conversation,
+        terms,
+        labels,
+        detach,
+        overrides,
+        ties
+    ]);
     asked.sort_all_objects();
     Ok(Some(Idempotency { key, fingerprint: Sha256::digest(asked.to_string()).to_vec() }))
 }
@@ -293,7 +312,7 @@ fn check_task(task: String) -> Result<String> {
     Ok(storable(&task).into())
 }
 
-fn check_labels(labels: Labels) -> Result<Labels> {
+pub(crate) fn check_labels(labels: Labels) -> Result<Labels> {
     Ok(Labels {
         title: check_label("title", labels.title, MAX_LABEL_BYTES)?,
         department: check_label("department", labels.department, MAX_LABEL_BYTES)?,
@@ -304,7 +323,11 @@ fn check_labels(labels: Labels) -> Result<Labels> {
 }
 
 /// A blank label is no label.
-fn check_label(field: &'static str, label: Option<String>, limit: usize) -> Result<Option<String>> {
+pub(crate) fn check_label(
+    field: &'static str,
+    label: Option<String>,
+    limit: usize,
+) -> Result<Option<String>> {
     let label = label.as_deref().map(str::trim).filter(|label| !label.is_empty());
     if label.is_some_and(|label| label.len() > limit) {
         return Err(Error::invalid(
@@ -357,6 +380,11 @@ fn refusal(refusal: Refusal) -> Error {
         ),
         Refusal::ParentEnded => Error::Conflict(
             "Your own job is being stopped, so it can spawn nothing. End your turn.".into(),
+        ),
+        Refusal::TodoTaken => Error::Conflict(
+            "That todo is not open: another job holds it, or it is blocked or finished. \
+             Leave it, and take another."
+                .into(),
         ),
         Refusal::TooManyOpenJobs(limit) => Error::LimitReached(format!(
             "You have {limit} running jobs, which is the limit (FORGE_MAX_OPEN_JOBS). \

@@ -1,8 +1,10 @@
 //! The supervisor's operations as tools, for MCP and for built-in bots.
 
 mod jobs;
+mod todos;
 
 pub use jobs::job_tools;
+pub use todos::todo_tools;
 
 use agent_tools::{Tool, ToolError};
 use schemars::JsonSchema;

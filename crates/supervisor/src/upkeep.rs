@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use jobs_store::{Fence, Hindrance, HindranceKind, NewTodo, Result, ResultPage};
+use jobs_store::{Destination, Fence, Hindrance, HindranceKind, NewTodo, Result, ResultPage};
 use tokio::time::sleep;
 
 use crate::Supervisor;
@@ -64,7 +64,25 @@ async fn tell_people(supervisor: &Supervisor) -> Result<()> {
             ),
         ));
     }
-    store.set_notices("runtime:", &notices).await
+    store.set_notices("runtime:", &notices).await?;
+
+    let backlogs = store.overdue_destinations(supervisor.patience()).await?;
+    store
+        .set_notices("outbox:", &backlogs.into_iter().map(backlog_notice).collect::<Vec<_>>())
+        .await
+}
+
+fn backlog_notice((destination, error): (Destination, Option<String>)) -> NewTodo {
+    let setting = destination.setting();
+    let seen = error.unwrap_or_else(|| format!("no running service has {setting}"));
+    NewTodo::notice(
+        format!("outbox:{setting}"),
+        format!("🚫 Deliveries to {setting} are not getting through"),
+        format!(
+            "Last seen: {seen}. Forge keeps trying, and `orchestrator todos deliveries` lists what \
+             waits. This todo closes itself on recovery."
+        ),
+    )
 }
 
 async fn hindrance_notice(supervisor: &Supervisor, hindrance: Hindrance) -> Result<NewTodo> {

@@ -30,8 +30,9 @@ pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<
 
     // With no key the service is on loopback, where whoever calls is the person who started it.
     let unnamed = if listen.api_key.is_some() { Unnamed::Nobody } else { Unnamed::Operator };
-    let routes =
-        Router::new().route("/mcp", serve(&supervisor, tools::job_tools(&supervisor), unnamed));
+    let routes = Router::new()
+        .route("/mcp", serve(&supervisor, tools::job_tools(&supervisor), unnamed))
+        .route("/mcp/todos", serve(&supervisor, tools::todo_tools(&supervisor), unnamed));
 
     let ready = supervisor.clone();
     let served =

@@ -80,6 +80,8 @@ struct SpawnAgent {
     detach: Option<bool>,
     /// Any text. Repeating a call with the same key gives the same job, not a second one.
     idempotency_key: Option<String>,
+    /// The id of the agent's todo item that this job is to do. The job then holds its claim.
+    todo_id: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -101,6 +103,7 @@ async fn spawn_agent(supervisor: Supervisor, caller: Caller, input: SpawnAgent) 
         labels: Labels { title, department, project, phase, work_product },
         detach: input.detach.unwrap_or_default(),
         idempotency_key: input.idempotency_key,
+        todo: input.todo_id.as_deref().map(Into::into),
         ..SpawnRequest::default()
     };
     let mut spawned = supervisor.spawn(&caller, request).await?;

@@ -1,0 +1,70 @@
+//! Human gates. A gate is a todo whose cause is its department, project and phase, so that one at
+//! a time is either open or approved and not yet passed.
+
+use crate::store::to_json;
+use crate::{Result, Store, TodoId};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GateKey {
+    pub department: String,
+    pub project: String,
+    /// The phase that the project may not leave without approval.
+    pub phase: String,
+}
+
+impl GateKey {
+    /// The same whatever the letter case of the names.
+    pub fn cause(&self) -> String {
+        let names = [&self.department, &self.project, &self.phase];
+        format!("gate:{}", to_json(&names.map(|name| name.trim().to_lowercase())))
+    }
+}
+
+impl Store {
+    /// The gates that wait for a person, with the names as they were given.
+    pub async fn open_gates(&self) -> Result<Vec<GateKey>> {
+        let query = sqlx::query_as!(
+            GateKey,
+            r#"SELECT "department" AS "department!", "project" AS "project!", "phase" AS "phase!" FROM "TodoItem"
+            WHERE "cause" >= 'gate:' AND "cause" < 'gate;' AND "closedAt" IS NULL"#,
+        );
+        self.bounded(query.fetch_all(&self.pool)).await
+    }
+
+    /// Uses up the gate's approval, if it has one. Of any number of callers, one gets it.
+    pub async fn spend_approval(&self, gate: &GateKey) -> Result<Option<TodoId>> {
+        let query = sqlx::query_scalar!(
+            r#"UPDATE "TodoItem" SET "cause" = NULL, "updatedAt" = clock_timestamp()
+            WHERE "cause" = $1 AND "resolution" = 'approved' RETURNING "id" AS "id: TodoId""#,
+            gate.cause(),
+        );
+        self.bounded(query.fetch_optional(&self.pool)).await
+    }
+
+    /// Gives back an approval whose transition did not happen. A gate that was opened in the
+    /// meantime asks what has been answered, so it is cancelled.
+    pub async fn return_approval(&self, gate: &GateKey, approval: &TodoId) -> Result<()> {
+        self.bounded(async {
+            let mut transaction = self.pool.begin().await?;
+            sqlx::query!(
+                r#"UPDATE "TodoItem" SET "cause" = NULL, "status" = 'cancelled', "closedAt" = now(),
+                    "updatedAt" = clock_timestamp(), "note" = 'Already approved in ' || $2
+                WHERE "cause" = $1 AND "closedAt" IS NULL"#,
+                gate.cause(),
+                approval.as_str(),
+            )
+            .execute(&mut *transaction)
+            .await?;
+            sqlx::query!(
+                r#"UPDATE "TodoItem" SET "cause" = $1, "updatedAt" = clock_timestamp()
+                WHERE "id" = $2 AND NOT EXISTS (SELECT FROM "TodoItem" WHERE "cause" = $1)"#,
+                gate.cause(),
+                approval.as_str(),
+            )
+            .execute(&mut *transaction)
+            .await?;
+            transaction.commit().await
+        })
+        .await
+    }
+}

@@ -1,0 +1,5 @@
+//! Delivers what the store's outbox holds.
+
+mod settings;
+
+pub use settings::{InngestDev, InngestSettings};

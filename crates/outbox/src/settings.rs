@@ -1,0 +1,89 @@
+//! Where deliveries go.
+
+use std::str::FromStr;
+
+use clap::Args;
+use secrecy::SecretString;
+use url::Url;
+
+/// Where Inngest is. Sending events and serving functions both go by it.
+#[derive(Debug, Clone, Default, Args)]
+#[group(id = "inngest-server")]
+#[command(next_help_heading = "Inngest", about = None, long_about = None)]
+pub struct InngestSettings {
+    /// The key with which completion events are sent
+    #[arg(long, env = "INNGEST_EVENT_KEY", hide_env_values = true)]
+    pub inngest_event_key: Option<SecretString>,
+
+    /// 1, or the address of an Inngest dev server, which needs no keys
+    #[arg(long, env = "INNGEST_DEV")]
+    pub inngest_dev: Option<InngestDev>,
+
+    /// The branch environment, if any
+    #[arg(long, env = "INNGEST_ENV")]
+    pub inngest_env: Option<String>,
+
+    /// The address of a self-hosted Inngest
+    #[arg(long, env = "INNGEST_BASE_URL", value_parser = http_url)]
+    pub inngest_base_url: Option<Url>,
+
+    /// The address of Inngest's API, if it differs [default: https://api.inngest.com]
+    #[arg(long, env = "INNGEST_API_BASE_URL", value_parser = http_url)]
+    pub inngest_api_base_url: Option<Url>,
+
+    /// The address that events go to, if it differs [default: https://inn.gs]
+    #[arg(long, env = "INNGEST_EVENT_API_BASE_URL", value_parser = http_url)]
+    pub inngest_event_api_base_url: Option<Url>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum InngestDev {
+    Off,
+    At(Url),
+}
+
+impl FromStr for InngestDev {
+    type Err = String;
+
+    fn from_str(value: &str) -> Result<Self, String> {
+        match value.trim().to_ascii_lowercase().as_str() {
+            "0" | "false" => Ok(Self::Off),
+            "1" | "true" => http_url("http://localhost:8288").map(Self::At),
+            _ => http_url(value).map(Self::At).map_err(|cure| format!("{cure}, or 1, or 0")),
+        }
+    }
+}
+
+impl InngestSettings {
+    /// Whether Inngest is a dev server, which neither signs nor wants keys.
+    pub fn is_dev(&self) -> bool {
+        self.dev_server().is_some()
+    }
+
+    /// With no slash at its end.
+    pub fn api_origin(&self) -> &str {
+        self.origin(self.inngest_api_base_url.as_ref(), "https://api.inngest.com")
+    }
+
+    /// With no slash at its end.
+    pub fn event_origin(&self) -> &str {
+        self.origin(self.inngest_event_api_base_url.as_ref(), "https://inn.gs")
+    }
+
+    fn dev_server(&self) -> Option<&Url> {
+        match &self.inngest_dev {
+            Some(InngestDev::At(server)) => Some(server),
+            Some(InngestDev::Off) | None => None,
+        }
+    }
+
+    fn origin<'a>(&'a self, own: Option<&'a Url>, cloud: &'a str) -> &'a str {
+        let origin = own.or(self.inngest_base_url.as_ref()).or(self.dev_server());
+        origin.map_or(cloud, Url::as_str).trim_end_matches('/')
+    }
+}
+
+pub(crate) fn http_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| "give an address that begins with http:// or https://".into())
+}

@@ -135,6 +135,7 @@ impl Rig {
         let [conversation_id, request_id, response_id] = [(); 3].map(|()| Uuid::new_v4());
         let (runtime, bot_id, parent_id) = (Engine::NAME.into(), "any".into(), None);
         let job = NewJob {
+            ties: jobs_store::Ties::default(),
             id: JobId::generate(),
             owner: Owner::operator(),
             parent: None,

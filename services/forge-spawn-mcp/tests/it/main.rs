@@ -1,0 +1,16 @@
+//! The service as its users meet it: real processes, sockets and Postgres, and scripted agents.
+
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod admission;
+mod budgets;
+mod contracts;
+mod harness;
+mod input;
+mod messages;
+mod outages;
+mod spawning;
+mod takeover;
+mod trees;
+mod verdicts;

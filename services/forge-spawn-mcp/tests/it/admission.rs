@@ -21,7 +21,11 @@ async fn three_replicas_with_default_settings_cause_no_violation() {
     let others = [forge.replica().await, forge.replica().await];
     let clients = [forge.mcp.clone(), client(&others[0]), client(&others[1])];
 
-    let calls = clients.iter().cycle().take(25).map(|mcp| mcp.call("spawn_agent", request("Worker", json!({}))));
+    let calls = clients
+        .iter()
+        .cycle()
+        .take(25)
+        .map(|mcp| mcp.call("spawn_agent", request("Worker", json!({}))));
     for report in join_all(calls).await {
         assert_ended(&report.unwrap(), "completed", 0);
     }
@@ -58,7 +62,11 @@ async fn a_queued_job_has_its_ids_survives_a_kill_and_starts_its_clocks_when_it_
     let cancelled = forge.spawn("Worker", json!({})).await;
     let before = forge.check(&queued).await;
     assert_eq!(before["activity"], "queued");
-    assert_ended(&forge.mcp.call("abort_job", json!({ "job_id": cancelled })).await.unwrap(), "aborted", 0);
+    assert_ended(
+        &forge.mcp.call("abort_job", json!({ "job_id": cancelled })).await.unwrap(),
+        "aborted",
+        0,
+    );
 
     forge.service.restart().await.unwrap();
     let report = forge.ended(&queued).await;
@@ -69,7 +77,8 @@ async fn a_queued_job_has_its_ids_survives_a_kill_and_starts_its_clocks_when_it_
 
 #[tokio::test]
 async fn owners_take_turns() {
-    let forge = Setup::new().set("LIBRECHAT_MAX_CONCURRENT", 1).set("FORGE_USER_AGENTS", "*").start().await;
+    let forge =
+        Setup::new().set("LIBRECHAT_MAX_CONCURRENT", 1).set("FORGE_USER_AGENTS", "*").start().await;
     let latch = forge.held_agent("Worker", "Done.");
     let mut last = String::new();
     for (user, jobs) in [("many", 6), ("few", 2)] {
@@ -88,7 +97,11 @@ async fn owners_take_turns() {
 
 #[tokio::test]
 async fn limits_that_are_set_too_high_are_learned_without_a_ban() {
-    let forge = Setup::stock().set("LIBRECHAT_MAX_CONCURRENT", 0).set("LIBRECHAT_STARTS_PER_MINUTE", 0).start().await;
+    let forge = Setup::stock()
+        .set("LIBRECHAT_MAX_CONCURRENT", 0)
+        .set("LIBRECHAT_STARTS_PER_MINUTE", 0)
+        .start()
+        .await;
     let latch = forge.held_agent("Worker", "Done.");
     let jobs = join_all((0..12).map(|_| forge.spawn("Worker", json!({})))).await;
 

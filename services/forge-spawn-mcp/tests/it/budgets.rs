@@ -21,7 +21,9 @@ async fn a_jobs_budget_counts_its_retries() {
         run.usage(300, 100);
     });
 
-    let report = forge.run("Stubborn", json!({ "required_tools": "save", "max_retries": 10, "max_tokens": 1000 })).await;
+    let report = forge
+        .run("Stubborn", json!({ "required_tools": "save", "max_retries": 10, "max_tokens": 1000 }))
+        .await;
     assert_ended(&report, "failed", 2);
     assert_eq!(report["error"], "budget spent (max_tokens: 1000): 1200 tokens used");
     assert_eq!(forge.open_todos().await.len(), 1);
@@ -54,12 +56,21 @@ async fn a_jobs_budget_covers_all_below_it() {
 
 #[tokio::test]
 async fn every_tree_has_a_budget() {
-    tree_is_stopped(Setup::new().set("FORGE_MAX_TREE_TOKENS", 1000), json!({}), "FORGE_MAX_TREE_TOKENS").await;
+    tree_is_stopped(
+        Setup::new().set("FORGE_MAX_TREE_TOKENS", 1000),
+        json!({}),
+        "FORGE_MAX_TREE_TOKENS",
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn a_spent_day_stops_its_owners_job_and_refuses_the_next() {
-    let forge = Setup::new().set("FORGE_MAX_DAILY_TOKENS", 1000).set("FORGE_USER_AGENTS", "*").start().await;
+    let forge = Setup::new()
+        .set("FORGE_MAX_DAILY_TOKENS", 1000)
+        .set("FORGE_USER_AGENTS", "*")
+        .start()
+        .await;
     spender(&forge);
     forge.chat.agent("Writer", async |run: Run| {
         run.say("Done.");
@@ -68,8 +79,15 @@ async fn a_spent_day_stops_its_owners_job_and_refuses_the_next() {
 
     assert_ended(&forge.run("Writer", json!({})).await, "completed", 0);
     assert_has(text(&forge.run("Spender", json!({})).await["error"]), "FORGE_MAX_DAILY_TOKENS");
-    assert_has(&refusal(&forge.mcp, "spawn_agent", request("Writer", json!({}))).await, "midnight UTC");
-    assert_ended(&forge.user("u1").call("spawn_agent", request("Writer", json!({}))).await.unwrap(), "completed", 0);
+    assert_has(
+        &refusal(&forge.mcp, "spawn_agent", request("Writer", json!({}))).await,
+        "midnight UTC",
+    );
+    assert_ended(
+        &forge.user("u1").call("spawn_agent", request("Writer", json!({}))).await.unwrap(),
+        "completed",
+        0,
+    );
 }
 
 #[tokio::test]
@@ -82,6 +100,9 @@ async fn usage_that_is_not_reported_is_estimated_and_still_counts() {
 
     let report = forge.run("Unmetered", json!({ "max_tokens": 1000 })).await;
     assert_ended(&report, "failed", 0);
-    assert_eq!((rules(&report), &report["usage"]["estimated"]), (vec!["budget_spent"], &json!(true)));
+    assert_eq!(
+        (rules(&report), &report["usage"]["estimated"]),
+        (vec!["budget_spent"], &json!(true))
+    );
     eventually("the run is stopped", async || (forge.chat.live_runs() == 0).then_some(())).await;
 }

@@ -33,9 +33,13 @@ async fn a_schema_that_is_invalid_or_refers_outside_itself_is_refused() {
     let link = format!("http://{}/schema.json", listener.local_addr().unwrap());
     let file = format!("file://{}/../../crates/jobs-store/sqlx.toml", env!("CARGO_MANIFEST_DIR"));
 
-    for schema in [json!({ "type": "nonsense" }), json!({ "$ref": link }), json!({ "$ref": file })] {
+    for schema in [json!({ "type": "nonsense" }), json!({ "$ref": link }), json!({ "$ref": file })]
+    {
         let arguments = request("Counter", json!({ "result_schema": schema }));
-        assert_has(&refusal(&forge.mcp, "spawn_agent", arguments).await, "result schema is not valid");
+        assert_has(
+            &refusal(&forge.mcp, "spawn_agent", arguments).await,
+            "result schema is not valid",
+        );
     }
     assert!(listener.accept().is_err());
     assert!(forge.runs().is_empty());

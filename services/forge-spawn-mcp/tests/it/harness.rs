@@ -77,7 +77,11 @@ impl Forge {
     }
 
     /// Adds an agent whose script can call Forge's tools, as LibreChat would for it.
-    pub(crate) fn spawner<Script>(&self, name: &str, script: impl Fn(Agent) -> Script + Send + Sync + 'static) -> String
+    pub(crate) fn spawner<Script>(
+        &self,
+        name: &str,
+        script: impl Fn(Agent) -> Script + Send + Sync + 'static,
+    ) -> String
     where
         Script: Future<Output = ()> + Send + 'static,
     {
@@ -89,7 +93,11 @@ impl Forge {
     }
 
     /// Adds an agent whose script is given a latch, and returns that latch.
-    pub(crate) fn latched<Script>(&self, name: &str, script: impl Fn(Agent, Latch) -> Script + Send + Sync + 'static) -> Latch
+    pub(crate) fn latched<Script>(
+        &self,
+        name: &str,
+        script: impl Fn(Agent, Latch) -> Script + Send + Sync + 'static,
+    ) -> Latch
     where
         Script: Future<Output = ()> + Send + 'static,
     {
@@ -193,7 +201,10 @@ impl Agent {
 pub(crate) const TASK: &str = "Write the report.";
 
 pub(crate) fn client(service: &Service) -> McpClient {
-    McpClient::new(service.url("/mcp")).bearer(KEY).header("x-forge-user", "operator").header("x-forge-wait", "80")
+    McpClient::new(service.url("/mcp"))
+        .bearer(KEY)
+        .header("x-forge-user", "operator")
+        .header("x-forge-wait", "80")
 }
 
 pub(crate) fn request(agent: &str, extra: Value) -> Value {
@@ -228,7 +239,11 @@ pub(crate) fn rules(report: &Value) -> Vec<&str> {
 
 #[track_caller]
 pub(crate) fn assert_ended(report: &Value, status: &str, retries: u32) {
-    assert_eq!((text(&report["status"]), &report["retry_count"]), (status, &json!(retries)), "{report:#}");
+    assert_eq!(
+        (text(&report["status"]), &report["retry_count"]),
+        (status, &json!(retries)),
+        "{report:#}"
+    );
 }
 
 #[track_caller]

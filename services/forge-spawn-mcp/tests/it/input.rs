@@ -8,7 +8,8 @@ use crate::harness::*;
 #[tokio::test]
 async fn bad_arguments_say_what_to_send_and_start_nothing() {
     let forge = Forge::start().await;
-    let [writer, twin, _] = ["Writer", "Twin", "Twin"].map(|name| forge.chat.agent(name, async |_: Run| {}));
+    let [writer, twin, _] =
+        ["Writer", "Twin", "Twin"].map(|name| forge.chat.agent(name, async |_: Run| {}));
 
     let cases = [
         (json!({ "agent_id": "Wrter" }), format!("Nearest: {writer} (Writer)")),
@@ -55,12 +56,17 @@ async fn nuls_and_half_surrogates_never_stop_a_job_and_emoji_survive() {
     let forge = Forge::start().await;
     forge.chat.agent("Odd", async |run: Run| {
         run.use_tool("read\0", "{\"a\":\"\\u0000\"}", format!("\0{HALF_SURROGATE}"));
-        run.say(format!("{} \0{HALF_SURROGATE} 👩‍🚀", run.prompt().chars().take(5).collect::<String>()));
+        run.say(format!(
+            "{} \0{HALF_SURROGATE} 👩‍🚀",
+            run.prompt().chars().take(5).collect::<String>()
+        ));
     });
 
     let arguments = r#"{"agent_id":"Odd","task_prompt":"a\u0000\ud83d 🙂","title":"\u0000","idempotency_key":"\u0000",
         "required_tools":["never\u0000"],"max_retries":0,"mode":"disconnect"}"#;
-    let call = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"spawn_agent","arguments":{arguments}}}}}"#);
+    let call = format!(
+        r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"spawn_agent","arguments":{arguments}}}}}"#
+    );
     assert_has(&forge.mcp.post(call).await.unwrap().text().await.unwrap(), "started");
 
     let listed = forge.mcp.call("list_jobs", json!({})).await.unwrap();
@@ -81,7 +87,11 @@ async fn a_five_megabyte_answer_is_stored_whole_and_read_in_pages() {
     assert_ended(&report, "completed", 0);
     assert_eq!(report["next_offset"], 8000);
     for offset in [0, 8000, 2_000_001, expected.len() - 10, expected.len() + 10] {
-        let page = forge.mcp.call("check_job", json!({ "job_id": report["job_id"], "offset": offset })).await.unwrap();
+        let page = forge
+            .mcp
+            .call("check_job", json!({ "job_id": report["job_id"], "offset": offset }))
+            .await
+            .unwrap();
         assert_eq!(page["summary"], expected.iter().skip(offset).take(8000).collect::<String>());
         assert_eq!(page["next_offset"] == Value::Null, offset + 8000 >= expected.len());
     }

@@ -65,7 +65,10 @@ async fn a_message_for_a_queued_job_comes_with_its_task() {
 
     assert_eq!(send(&forge, &job, "Be brief.").await, "next_turn");
     latch.cancel();
-    assert_has(text(&forge.ended(&job).await["summary"]), &format!("{TASK}\n\nA message for you:\nBe brief."));
+    assert_has(
+        text(&forge.ended(&job).await["summary"]),
+        &format!("{TASK}\n\nA message for you:\nBe brief."),
+    );
 }
 
 #[tokio::test]
@@ -77,7 +80,8 @@ async fn a_wait_for_approval_is_no_stall_and_only_an_operator_ends_it() {
     });
     forge.held_agent("Clock", "");
     let terms = json!({ "mode": "disconnect", "max_duration_seconds": 2, "tool_timeout_seconds": 2, "timeout_seconds": 3 });
-    let job = id_of(&forge.user("u1").call("spawn_agent", request("Careful", terms)).await.unwrap());
+    let job =
+        id_of(&forge.user("u1").call("spawn_agent", request("Careful", terms)).await.unwrap());
 
     let todo = forge.until_open_todos(1).await.remove(0);
     assert_eq!((text(&todo["kind"]), text(&todo["jobId"])), ("approval", job.as_str()));
@@ -87,7 +91,10 @@ async fn a_wait_for_approval_is_no_stall_and_only_an_operator_ends_it() {
     assert_eq!(forge.check(&job).await["activity"], "waiting_for_person");
 
     let approve = json!({ "job_id": job, "approval": "approve" });
-    assert_has(&refusal(&forge.user("u1"), "message_job", approve.clone()).await, "Only an operator");
+    assert_has(
+        &refusal(&forge.user("u1"), "message_job", approve.clone()).await,
+        "Only an operator",
+    );
     forge.mcp.call("message_job", approve).await.unwrap();
 
     let report = forge.ended(&job).await;
@@ -99,7 +106,9 @@ async fn a_wait_for_approval_is_no_stall_and_only_an_operator_ends_it() {
 #[tokio::test]
 async fn aborting_a_job_that_waits_for_approval_closes_its_todo() {
     let forge = Forge::start().await;
-    forge.chat.agent("Careful", async |run: Run| drop(run.ask_approval("deploy", "{}", "deployed").await));
+    forge.chat.agent("Careful", async |run: Run| {
+        run.ask_approval("deploy", "{}", "deployed").await;
+    });
     let job = forge.spawn("Careful", json!({})).await;
     forge.until_open_todos(1).await;
 

@@ -34,8 +34,8 @@ async fn a_hopeless_error_fails_at_once_and_reaches_a_person_unless_the_caller_h
     assert_has(text(&heard["error"]), "Incorrect API key");
 
     let latch = forge.latched("Late", async |Agent { run, .. }, held| {
-            held.cancelled().await;
-            run.fail("404 The model `x` does not exist");
+        held.cancelled().await;
+        run.fail("404 The model `x` does not exist");
     });
     let gone = forge.mcp.header("x-forge-wait", "0");
     let unheard = gone.call("spawn_agent", request("Late", json!({}))).await.unwrap();
@@ -78,7 +78,8 @@ async fn jobs_that_no_live_process_serves_raise_a_todo() {
 
     let unset = ["LIBRECHAT_URL", "LIBRECHAT_EMAIL", "LIBRECHAT_PASSWORD"].map(|name| (name, ""));
     let bare = forge.command().envs(unset).start().await.unwrap();
-    let started = client(&bare).call("spawn_agent", request("Writer", json!({ "mode": "disconnect" }))).await;
+    let started =
+        client(&bare).call("spawn_agent", request("Writer", json!({ "mode": "disconnect" }))).await;
     assert_has(text(&forge.until_open_todos(1).await[0]["title"]), "No running service");
 
     forge.service.restart().await.unwrap();
@@ -117,13 +118,16 @@ async fn a_database_outage_is_ridden_out() {
     let postgres = Postgres::temporary().await.unwrap();
     let forge = Setup::new().set("FORGE_DB_URL", postgres.database().await).start().await;
     let _other = forge.replica().await;
-    let (ends_meanwhile, ends_later) = (forge.held_agent("First", "Done."), forge.held_agent("Second", "Done."));
+    let (ends_meanwhile, ends_later) =
+        (forge.held_agent("First", "Done."), forge.held_agent("Second", "Done."));
     let jobs = [forge.spawn("First", json!({})).await, forge.spawn("Second", json!({})).await];
     forge.until_watched(2).await;
 
     postgres.crash().await;
     let ready = async || http_client().get(forge.service.url("/ready")).send().await.unwrap();
-    let unready = eventually("/ready fails", async || Some(ready().await).filter(|it| it.status() == 503)).await;
+    let unready =
+        eventually("/ready fails", async || Some(ready().await).filter(|it| it.status() == 503))
+            .await;
     assert_has(&unready.text().await.unwrap(), "database");
     assert_has(&refusal(&forge.mcp, "spawn_agent", request("First", json!({}))).await, "database");
     ends_meanwhile.cancel();
@@ -157,7 +161,10 @@ async fn a_wrong_password_is_named_and_not_tried_again() {
     let mut forge = Setup::stock().set("LIBRECHAT_PASSWORD", "not-the-password").start().await;
     for _ in 0..3 {
         for _ in 0..4 {
-            assert_has(&refusal(&forge.mcp, "spawn_agent", request("Any", json!({}))).await, "LIBRECHAT_PASSWORD");
+            assert_has(
+                &refusal(&forge.mcp, "spawn_agent", request("Any", json!({}))).await,
+                "LIBRECHAT_PASSWORD",
+            );
         }
         forge.service.terminate().await;
         forge.service.restart().await.unwrap();

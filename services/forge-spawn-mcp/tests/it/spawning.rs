@@ -35,9 +35,15 @@ async fn monitor_mode_answers_with_the_result() {
     assert_eq!(forge.runs()[0].prompt, TASK);
     assert_eq!(forge.chat.record().titles[text(&report["conversation_id"])], "Report");
 
-    let arguments = json!({ "conversation_id": report["conversation_id"], "include_messages": true });
+    let arguments =
+        json!({ "conversation_id": report["conversation_id"], "include_messages": true });
     let messages = &forge.mcp.call("check_job", arguments).await.unwrap()["messages"];
-    let said: Vec<_> = messages.as_array().unwrap().iter().map(|it| (text(&it["role"]), text(&it["text"]))).collect();
+    let said: Vec<_> = messages
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| (text(&it["role"]), text(&it["text"])))
+        .collect();
     assert_eq!(said, [("user", TASK), ("tool", "saved"), ("assistant", "The report.")]);
 }
 
@@ -46,7 +52,11 @@ async fn disconnect_mode_answers_at_once_and_still_records_the_outcome() {
     let forge = Forge::start().await;
     let latch = forge.held_agent("Slow", "Done.");
 
-    let started = forge.mcp.call("spawn_agent", request("Slow", json!({ "mode": "disconnect" }))).await.unwrap();
+    let started = forge
+        .mcp
+        .call("spawn_agent", request("Slow", json!({ "mode": "disconnect" })))
+        .await
+        .unwrap();
     assert_eq!(started["status"], "started");
     assert_eq!(forge.check(&id_of(&started)).await["status"], "running");
 
@@ -99,12 +109,18 @@ async fn an_abort_from_another_replica_stops_the_run_for_good() {
     forge.until_watched(1).await;
 
     let other = forge.replica().await;
-    client(&other).call("abort_job", json!({ "job_id": job, "reason": "not needed" })).await.unwrap();
+    client(&other)
+        .call("abort_job", json!({ "job_id": job, "reason": "not needed" }))
+        .await
+        .unwrap();
 
     let report = forge.ended(&job).await;
     assert_ended(&report, "aborted", 0);
     assert_eq!(report["error"], "aborted by operator: not needed");
-    assert_eq!(forge.runs().iter().map(|run| run.end.clone()).collect::<Vec<_>>(), [Some(RunEnd::Aborted)]);
+    assert_eq!(
+        forge.runs().iter().map(|run| run.end.clone()).collect::<Vec<_>>(),
+        [Some(RunEnd::Aborted)]
+    );
     assert_eq!(forge.mcp.call("abort_job", json!({ "job_id": job })).await.unwrap(), report);
     assert!(forge.open_todos().await.is_empty());
 }
@@ -112,7 +128,9 @@ async fn an_abort_from_another_replica_stops_the_run_for_good() {
 #[tokio::test]
 async fn a_conversation_goes_on_from_its_last_answer_unless_it_is_busy() {
     let forge = Forge::start().await;
-    forge.chat.agent("Counter", async |run: Run| run.say(format!("{} before", run.history().len())));
+    forge
+        .chat
+        .agent("Counter", async |run: Run| run.say(format!("{} before", run.history().len())));
     forge.held_agent("Slow", "");
 
     let first = forge.run("Counter", json!({ "conversation_id": "New" })).await;
@@ -133,12 +151,14 @@ async fn one_idempotency_key_is_one_job_however_many_calls_race() {
     let clients = [forge.mcp.clone(), client(&other)];
 
     let arguments = request("Writer", json!({ "idempotency_key": "k" }));
-    let calls = clients.iter().cycle().take(20).map(|mcp| mcp.call("spawn_agent", arguments.clone()));
+    let calls =
+        clients.iter().cycle().take(20).map(|mcp| mcp.call("spawn_agent", arguments.clone()));
     let reports: Vec<_> = join_all(calls).await.into_iter().map(Result::unwrap).collect();
 
     assert!(reports.iter().all(|report| *report == reports[0] && report["status"] == "completed"));
     assert_eq!(forge.runs().len(), 1);
-    let different = request("Writer", json!({ "idempotency_key": "k", "task_prompt": "Another task." }));
+    let different =
+        request("Writer", json!({ "idempotency_key": "k", "task_prompt": "Another task." }));
     assert_has(&refusal(&forge.mcp, "spawn_agent", different).await, "different request");
 }
 
@@ -154,7 +174,8 @@ async fn jobs_are_listed_newest_first_in_pages() {
 
     let (mut listed, mut cursor) = (Vec::new(), Value::Null);
     for _ in 0..3 {
-        let filter = json!({ "project": "Atlas", "status": "completed", "limit": 2, "cursor": cursor });
+        let filter =
+            json!({ "project": "Atlas", "status": "completed", "limit": 2, "cursor": cursor });
         let page = forge.mcp.call("list_jobs", filter).await.unwrap();
         listed.extend(page["jobs"].as_array().unwrap().iter().map(id_of));
         cursor = page["next_cursor"].clone();
@@ -171,5 +192,8 @@ async fn agents_are_listed_by_name_in_pages() {
     let page = forge.mcp.call("list_agents", json!({ "offset": 50 })).await.unwrap();
     assert_eq!((&page["total"], &page["next_offset"]), (&json!(120), &json!(100)));
     assert_eq!(page["agents"][0]["name"], "Agent 050");
-    assert_eq!(forge.mcp.call("list_agents", json!({ "query": "nt 11" })).await.unwrap()["total"], 10);
+    assert_eq!(
+        forge.mcp.call("list_agents", json!({ "query": "nt 11" })).await.unwrap()["total"],
+        10
+    );
 }

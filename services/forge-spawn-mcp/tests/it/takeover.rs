@@ -36,9 +36,9 @@ async fn a_restarted_process_watches_every_run_again_and_starts_none() {
 async fn a_run_that_ended_unwatched_is_judged_by_its_stored_answer() {
     let mut forge = Forge::start().await;
     let latch = forge.latched("Worker", async |Agent { run, .. }, held| {
-            held.cancelled().await;
-            run.use_tool("save", "{}", "saved");
-            run.say("Done.");
+        held.cancelled().await;
+        run.use_tool("save", "{}", "saved");
+        run.say("Done.");
     });
     let job = forge.spawn("Worker", json!({ "required_tools": ["save"] })).await;
     forge.until_watched(1).await;
@@ -58,7 +58,8 @@ async fn sigterm_answers_waiters_and_hands_jobs_over_with_their_agents_running()
     let mut forge = Forge::start().await;
     let latch = forge.held_agent("Worker", "Done.");
     let mcp = forge.mcp.clone();
-    let waiter = tokio::spawn(async move { mcp.call("spawn_agent", request("Worker", json!({}))).await });
+    let waiter =
+        tokio::spawn(async move { mcp.call("spawn_agent", request("Worker", json!({}))).await });
     forge.until_watched(1).await;
     let heir = forge.replica().await;
     assert_eq!(takeovers(&forge).await, 0);
@@ -68,7 +69,8 @@ async fn sigterm_answers_waiters_and_hands_jobs_over_with_their_agents_running()
     let report = waiter.await.unwrap().unwrap();
     assert_eq!(report["status"], "running");
 
-    eventually("the heir adopts the job", async || (takeovers(&forge).await == 1).then_some(())).await;
+    eventually("the heir adopts the job", async || (takeovers(&forge).await == 1).then_some(()))
+        .await;
     latch.cancel();
     assert_ended(&ended(&client(&heir), &id_of(&report)).await, "completed", 0);
     assert_eq!((forge.runs().len(), forge.chat.record().aborts.len()), (1, 0));
@@ -80,7 +82,9 @@ async fn a_live_replica_keeps_its_jobs_when_another_dies() {
     let latch = forge.held_agent("Worker", "Done.");
     let kept = forge.spawn("Worker", json!({})).await;
     let (mut doomed, _third) = (forge.replica().await, forge.replica().await);
-    let started = client(&doomed).call("spawn_agent", request("Worker", json!({ "mode": "disconnect" }))).await;
+    let started = client(&doomed)
+        .call("spawn_agent", request("Worker", json!({ "mode": "disconnect" })))
+        .await;
     let orphan = id_of(&started.unwrap());
     forge.until_watched(2).await;
 
@@ -97,13 +101,13 @@ async fn a_live_replica_keeps_its_jobs_when_another_dies() {
 async fn a_thawed_replica_leaves_alone_the_job_that_it_lost() {
     let mut forge = Setup::new().set("FORGE_LEASE_SECONDS", 4).start().await;
     let latch = forge.latched("Steady", async |Agent { run, .. }, held| {
-            for step in 0.. {
-                run.say(format!("{step} "));
-                let pause = tokio::time::sleep(std::time::Duration::from_millis(100));
-                if held.run_until_cancelled(pause).await.is_none() {
-                    break;
-                }
+        for step in 0.. {
+            run.say(format!("{step} "));
+            let pause = tokio::time::sleep(std::time::Duration::from_millis(100));
+            if held.run_until_cancelled(pause).await.is_none() {
+                break;
             }
+        }
     });
     let job = forge.spawn("Steady", json!({ "max_duration_seconds": 3 })).await;
     forge.until_watched(1).await;
@@ -112,7 +116,10 @@ async fn a_thawed_replica_leaves_alone_the_job_that_it_lost() {
     forge.service.freeze();
     eventually("the lease ends", async || (takeovers(&forge).await == 1).then_some(())).await;
     forge.service.thaw();
-    eventually("it learns", async || forge.service.log().contains("given up for dead").then_some(())).await;
+    eventually("it learns", async || {
+        forge.service.log().contains("given up for dead").then_some(())
+    })
+    .await;
 
     latch.cancel();
     assert_ended(&forge.ended(&job).await, "completed", 0);
@@ -122,7 +129,7 @@ async fn a_thawed_replica_leaves_alone_the_job_that_it_lost() {
 
 #[tokio::test]
 async fn ten_thousand_orphans_recover_around_one_unreadable_row() {
-    let mut forge = Forge::start().await;
+    let mut forge = Setup::new().set("FORGE_MAX_OPEN_JOBS", 0).start().await;
     forge.chat.agent("Writer", async |run: Run| run.say("Done."));
     let model = id_of(&forge.run("Writer", json!({})).await);
     forge.service.kill().await;
@@ -148,8 +155,12 @@ async fn ten_thousand_orphans_recover_around_one_unreadable_row() {
     forge.service.restart().await.unwrap();
     assert_ended(&forge.run("Writer", json!({})).await, "completed", 0);
     let counts = r#"SELECT "status", count(*) FROM "AgentJob" GROUP BY 1 ORDER BY 1"#;
-    let expected = [json!({ "status": "completed", "count": 10_001 }), json!({ "status": "failed", "count": 1 })];
-    eventually("all are settled", async || (forge.sql(counts).await == expected).then_some(())).await;
+    let expected = [
+        json!({ "status": "completed", "count": 10_001 }),
+        json!({ "status": "failed", "count": 1 }),
+    ];
+    eventually("all are settled", async || (forge.sql(counts).await == expected).then_some(()))
+        .await;
 
     let [todo] = forge.open_todos().await.try_into().unwrap();
     assert_eq!(todo["jobId"], "agt_5000");

@@ -15,7 +15,10 @@ fn children(report: &Value) -> &[Value] {
 }
 
 async fn until_children(forge: &Forge, job: &str, is_so: impl Fn(&[Value]) -> bool) -> Value {
-    eventually("the children are as expected", async || Some(forge.check(job).await).filter(|it| is_so(children(it)))).await
+    eventually("the children are as expected", async || {
+        Some(forge.check(job).await).filter(|it| is_so(children(it)))
+    })
+    .await
 }
 
 fn disconnect() -> Value {
@@ -26,7 +29,10 @@ fn disconnect() -> Value {
 async fn a_result_that_the_parent_waited_for_does_not_wake_it_again() {
     let forge = Forge::start().await;
     forge.chat.agent("Child", async |run: Run| {
-        let work = async { sleep(Duration::from_secs(10)).await; "ok".to_owned() };
+        let work = async {
+            sleep(Duration::from_secs(10)).await;
+            "ok".to_owned()
+        };
         run.call_tool("work", "{}", work).await;
         run.say("42");
     });
@@ -35,7 +41,8 @@ async fn a_result_that_the_parent_waited_for_does_not_wake_it_again() {
         agent.run.say(format!("The child said {}.", text(&child["summary"])));
     });
 
-    let limits = json!({ "max_duration_seconds": 1, "tool_timeout_seconds": 3, "timeout_seconds": 8 });
+    let limits =
+        json!({ "max_duration_seconds": 1, "tool_timeout_seconds": 3, "timeout_seconds": 8 });
     let job = forge.spawn("Parent", limits).await;
     forge.until(&job, "activity", "waiting_for_children").await;
 
@@ -70,7 +77,8 @@ async fn depth_and_size_are_limited_with_a_refusal_that_says_what_to_do() {
 
 #[tokio::test]
 async fn an_abort_reaches_every_job_below_even_those_being_spawned() {
-    let forge = Setup::new().set("FORGE_MAX_TREE_JOBS", 0).set("FORGE_MAX_OPEN_JOBS", 0).start().await;
+    let forge =
+        Setup::new().set("FORGE_MAX_TREE_JOBS", 0).set("FORGE_MAX_OPEN_JOBS", 0).start().await;
     forge.held_agent("Leaf", "");
     forge.spawner("Breeder", async |agent| {
         // Like LibreChat's own tool calls, these go on after the run is aborted.
@@ -88,7 +96,10 @@ async fn an_abort_reaches_every_job_below_even_those_being_spawned() {
     forge.mcp.call("abort_job", json!({ "job_id": job })).await.unwrap();
 
     let statuses = r#"SELECT DISTINCT "status" FROM "AgentJob""#;
-    eventually("all are aborted", async || (forge.sql(statuses).await == [json!({ "status": "aborted" })]).then_some(())).await;
+    eventually("all are aborted", async || {
+        (forge.sql(statuses).await == [json!({ "status": "aborted" })]).then_some(())
+    })
+    .await;
     assert_eq!(forge.chat.live_runs(), 0);
     assert!(forge.open_todos().await.is_empty());
 }
@@ -108,7 +119,8 @@ async fn a_restarted_parent_keeps_its_live_child_and_is_told_of_it() {
     let job = forge.spawn("Parent", json!({})).await;
     let waiting = forge.until(&job, "activity", "waiting_for_children").await;
     let child = id_of(&children(&waiting)[0]);
-    let briefs: Vec<_> = forge.runs().into_iter().filter(|run| run.prompt.starts_with("Previous attempt")).collect();
+    let briefs: Vec<_> =
+        forge.runs().into_iter().filter(|run| run.prompt.starts_with("Previous attempt")).collect();
     assert_has(&briefs[0].prompt, &format!("Still running, so do not spawn them again: {child}"));
 
     latch.cancel();
@@ -128,7 +140,9 @@ async fn chain_on_one_slot(wait_in_check: bool) {
             }
             let reply = if wait_in_check {
                 let started = agent.spawn(next, disconnect()).await;
-                agent.call("check_job", json!({ "job_id": started["job_id"], "wait_seconds": 80 })).await
+                agent
+                    .call("check_job", json!({ "job_id": started["job_id"], "wait_seconds": 80 }))
+                    .await
             } else {
                 agent.spawn(next, json!({})).await
             };
@@ -171,12 +185,19 @@ async fn twenty_results_wake_a_busy_parent_once_each_across_a_kill() {
     forge.until_watched(21).await;
     children_latch.cancel();
     forge.service.restart().await.unwrap();
-    until_children(&forge, &job, |children| children.iter().all(|child| child["status"] == "completed")).await;
+    until_children(&forge, &job, |children| {
+        children.iter().all(|child| child["status"] == "completed")
+    })
+    .await;
     parent_latch.cancel();
 
     let report = forge.ended(&job).await;
     assert_ended(&report, "completed", 0);
-    let turns: Vec<_> = forge.runs().into_iter().filter(|run| run.conversation_id == report["conversation_id"]).collect();
+    let turns: Vec<_> = forge
+        .runs()
+        .into_iter()
+        .filter(|run| run.conversation_id == report["conversation_id"])
+        .collect();
     assert_eq!((turns.len(), children(&report).len()), (2, 20));
     for child in children(&report) {
         assert_eq!(turns[1].prompt.matches(&id_of(child)).count(), 1);
@@ -200,15 +221,22 @@ async fn every_ending_wakes_the_parent_with_a_message_of_bounded_size() {
 
     let job = forge.spawn("Parent", json!({})).await;
     let waiting = forge.until(&job, "activity", "waiting_for_children").await;
-    forge.mcp.call("abort_job", json!({ "job_id": children(&waiting)[0]["job_id"] })).await.unwrap();
+    forge
+        .mcp
+        .call("abort_job", json!({ "job_id": children(&waiting)[0]["job_id"] }))
+        .await
+        .unwrap();
 
     assert_ended(&forge.ended(&job).await, "completed", 0);
-    let told: String = forge.chat.record().runs_of(&agent).iter().map(|run| run.prompt.as_str()).collect();
+    let told: String =
+        forge.chat.record().runs_of(&agent).iter().map(|run| run.prompt.as_str()).collect();
     for outcome in [") aborted: ", ") failed: ", ") completed: long"] {
         assert_eq!(told.matches(outcome).count(), 1, "{outcome}");
     }
     assert!(told.len() < 10_000);
-    assert!(forge.sql(r#"SELECT "id" FROM "AgentJob" WHERE "unheardAt" IS NOT NULL"#).await.is_empty());
+    assert!(
+        forge.sql(r#"SELECT "id" FROM "AgentJob" WHERE "unheardAt" IS NOT NULL"#).await.is_empty()
+    );
 }
 
 #[tokio::test]

@@ -34,7 +34,9 @@ async fn a_stall_is_aborted_and_started_fresh_with_a_brief() {
         assert!(first.ended_at.unwrap() <= second.started_at);
         assert_ne!(first.conversation_id, second.conversation_id);
         assert!(second.prompt.starts_with("Previous attempt stalled. Resume from: "));
-        for part in [TASK, &id_of(&report), "save_mcp_files({\"path\":\"a.md\"})", "Ops/Projects/Atlas"] {
+        for part in
+            [TASK, &id_of(&report), "save_mcp_files({\"path\":\"a.md\"})", "Ops/Projects/Atlas"]
+        {
             assert_has(&second.prompt, part);
         }
         let by_old_conversation = json!({ "conversation_id": first.conversation_id });
@@ -50,7 +52,10 @@ async fn reasoning_and_an_open_tool_are_not_stalls() {
             run.think(format!("step {step}"));
             sleep(Duration::from_millis(100)).await;
         }
-        let build = async { sleep(Duration::from_secs(4)).await; "built".to_owned() };
+        let build = async {
+            sleep(Duration::from_secs(4)).await;
+            "built".to_owned()
+        };
         run.call_tool("build", "{}", build).await;
         run.say("Done.");
     });
@@ -70,7 +75,10 @@ async fn a_tool_that_never_returns_is_reported_as_of_unknown_outcome() {
     let report = forge.run("Deployer", json!({ "tool_timeout_seconds": 1 })).await;
     assert_ended(&report, "completed", 1);
     assert_eq!(rules(&report), ["tool_timeout"]);
-    assert_has(&forge.runs()[1].prompt, "outcome is unknown; check before you repeat them:\n- deploy");
+    assert_has(
+        &forge.runs()[1].prompt,
+        "outcome is unknown; check before you repeat them:\n- deploy",
+    );
 }
 
 #[tokio::test]
@@ -100,7 +108,9 @@ async fn a_skipped_or_failed_tool_is_asked_for_in_the_same_conversation() {
     assert_ended(&report, "completed", 2);
     assert_eq!(rules(&report), ["missing_tool", "missing_tool"]);
     assert_eq!(report["summary"], "Done after 4 messages.");
-    assert!(forge.runs()[1].prompt.starts_with("You must call save before finishing. Current state: "));
+    assert!(
+        forge.runs()[1].prompt.starts_with("You must call save before finishing. Current state: ")
+    );
 }
 
 /// Runs an agent that misbehaves once, and returns the rule and whether the conversation was kept.
@@ -210,7 +220,10 @@ async fn a_run_that_is_hit_by_a_misdirected_abort_goes_on_at_no_cost() {
     let report = forge.ended(&bystander).await;
     assert_ended(&report, "completed", 0);
     assert_eq!(rules(&report), ["misdirected_abort"]);
-    assert_eq!(forge.runs().iter().filter(|run| run.conversation_id == report["conversation_id"]).count(), 2);
+    assert_eq!(
+        forge.runs().iter().filter(|run| run.conversation_id == report["conversation_id"]).count(),
+        2
+    );
 }
 
 #[tokio::test]

@@ -63,6 +63,8 @@ struct Saved {
     salt: Option<Uuid>,
     session: Option<(String, Session)>,
     refusal: Option<(String, LoginRefusal)>,
+    /// The server whose limit `logins` count against.
+    server: String,
     logins: Recent,
     spare_messages: Recent,
 }
@@ -188,6 +190,9 @@ impl Login {
         let result = match self.refresh(newest).await.map_err(passing)? {
             Some(session) => Ok(session),
             None => {
+                if saved.server != self.http.api() {
+                    (saved.server, saved.logins) = (self.http.api().into(), Recent::default());
+                }
                 saved.logins.admit(MAX_LOGINS, LOGIN_WINDOW).map_err(|wait| {
                     let message = "Forge has had to log in to LibreChat again and again, \
                                    and is pausing to stay within its login limit";

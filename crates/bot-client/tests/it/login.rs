@@ -82,7 +82,7 @@ async fn a_wrong_password_is_named_and_tried_once_and_a_corrected_one_works_at_o
 }
 
 #[tokio::test]
-async fn logins_that_keep_being_revoked_stop_short_of_the_limit() {
+async fn logins_that_keep_being_revoked_stop_short_of_that_servers_limit() {
     let h = Harness::stock(Version::V087).await;
     for _ in 0..10 {
         h.runtime.directory().await.ok();
@@ -91,6 +91,9 @@ async fn logins_that_keep_being_revoked_stop_short_of_the_limit() {
     let fault = h.runtime.directory().await.unwrap_err();
     assert!(matches!(fault.kind, FaultKind::Unavailable { retry_after: Some(_) }));
     assert_eq!(h.chat.record().logins, 6);
+
+    let other_server = Harness::stock(Version::V087).await;
+    connect(&other_server.chat.url(), PASSWORD, h.store.clone()).directory().await.unwrap();
 }
 
 #[tokio::test]

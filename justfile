@@ -10,6 +10,10 @@ run *arguments:
 test *filter:
     cargo test --workspace {{ filter }}
 
+# Test against the real LibreChat at LIBRECHAT_URL; see docs/librechat.md
+live *arguments:
+    cargo run --quiet -- live {{ arguments }}
+
 # Format the code
 fmt:
     cargo fmt --all

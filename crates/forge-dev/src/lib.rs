@@ -3,7 +3,14 @@
 //! The program links every service and runs itself again to be one, so a single build gives real
 //! processes that can be killed: see [`ServiceName::command`].
 
+mod env_file;
+mod job;
+mod librechat_yaml;
+mod live;
+mod local;
+mod logs;
 mod services;
+mod stack;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -12,16 +19,25 @@ use clap::{Parser, Subcommand};
 
 pub use services::ServiceName;
 
-/// Runs Forge on this machine.
+/// Runs Forge on this machine, with a Postgres of its own under .forge/.
+///
+/// With LIBRECHAT_URL, LIBRECHAT_EMAIL and LIBRECHAT_PASSWORD set, or FORGE_MODEL, it serves your
+/// agents. With neither it gives a tour, on scripted ones. Settings are also read from .env.
+///
+/// The orchestrator listens on PORT, and the two MCP servers on the ports after it.
 #[derive(Debug, Parser)]
-#[command(name = "forge-dev", version)]
+#[command(name = "forge-dev", version, args_conflicts_with_subcommands = true)]
 struct Arguments {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    local: local::Settings,
 }
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Test Forge against a real LibreChat
+    Live(Box<live::Settings>),
     /// Be one of the services
     #[command(hide = true, disable_help_flag = true)]
     Service {
@@ -32,7 +48,18 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    match service_kit::parse_settings::<Arguments>().command {
-        Command::Service { name, arguments } => name.run(arguments),
+    // A service has the environment that it was given, and no more.
+    let is_service = std::env::args_os().nth(1).is_some_and(|command| command == "service");
+    if !is_service && let Err(error) = env_file::load() {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    let Arguments { command, local } = service_kit::parse_settings();
+    match command {
+        None => service_kit::run(async |stop| local::run(local, stop).await),
+        Some(Command::Live(settings)) => {
+            service_kit::run(async |stop| live::run(*settings, stop).await)
+        }
+        Some(Command::Service { name, arguments }) => name.run(arguments),
     }
 }

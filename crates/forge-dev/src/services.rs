@@ -1,6 +1,7 @@
 //! Forge's services, each as a process of this program.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,6 +9,7 @@ use test_kit::{Service, ServiceCommand};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum ServiceName {
+    Orchestrator,
     #[value(name = "forge-spawn-mcp")]
     Spawn,
     #[value(name = "forge-discovery-mcp")]
@@ -17,6 +19,7 @@ pub enum ServiceName {
 impl ServiceName {
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::Orchestrator => "orchestrator",
             Self::Spawn => "forge-spawn-mcp",
             Self::Discovery => "forge-discovery-mcp",
         }
@@ -32,8 +35,15 @@ impl ServiceName {
     pub(crate) fn run(self, arguments: Vec<OsString>) -> ExitCode {
         let arguments = [self.as_str().into()].into_iter().chain(arguments);
         match self {
+            Self::Orchestrator => service_kit::main_with(arguments, orchestrator::run),
             Self::Spawn => service_kit::main_with(arguments, forge_spawn_mcp::run),
             Self::Discovery => service_kit::main_with(arguments, forge_discovery_mcp::run),
         }
+    }
+}
+
+impl fmt::Display for ServiceName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.as_str())
     }
 }

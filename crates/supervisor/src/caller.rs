@@ -99,8 +99,9 @@ impl Supervisor {
     async fn calling_job(&self, conversation: Option<&str>) -> Result<Caller> {
         let Some(conversation) = conversation.and_then(|id| id.parse().ok()) else {
             return Err(Error::Forbidden(
-                "This call comes from Forge's own account, and does not say from which job. In \
-                 librechat.yaml, give this server the header X-Forge-Conversation: \
+                "This call comes from Forge's own account, and does not say from which job. Give \
+                 this agent the tools of forge-spawned or forge-spawned-todos instead: in \
+                 librechat.yaml those have the header X-Forge-Conversation: \
                  '{{LIBRECHAT_BODY_CONVERSATIONID}}'."
                     .into(),
             ));

@@ -33,6 +33,7 @@ pub struct Service {
     process: Child,
     address: SocketAddr,
     log: LogFile,
+    log_read: u64,
     tether: Tether,
 }
 
@@ -75,7 +76,7 @@ impl ServiceCommand {
     pub async fn start_unready(&self) -> Result<Service> {
         let (tether, log) = (Tether::new("kill -s KILL 0", &[])?, LogFile::new()?);
         let (process, address) = self.launch(&tether, &log).await?;
-        Ok(Service { command: self.clone(), process, address, log, tether })
+        Ok(Service { command: self.clone(), process, address, log, log_read: 0, tether })
     }
 
     async fn launch(&self, tether: &Tether, log: &LogFile) -> Result<(Child, SocketAddr)> {
@@ -124,6 +125,11 @@ impl Service {
     /// Everything that it has written, across restarts.
     pub fn log(&self) -> String {
         self.log.text_from(0)
+    }
+
+    /// The whole lines that it has written since the last call.
+    pub fn new_log_lines(&mut self) -> String {
+        self.log.lines_from(&mut self.log_read)
     }
 
     /// Waits until `/ready` succeeds.

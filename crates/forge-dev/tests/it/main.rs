@@ -1,5 +1,6 @@
 //! Tests of the `forge-dev` program, and of several services together.
 
+mod local;
 mod services;
 
 const FORGE_DEV: &str = env!("CARGO_BIN_EXE_forge-dev");

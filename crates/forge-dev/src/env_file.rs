@@ -1,0 +1,16 @@
+//! `.env` in the current folder. A variable that is already set wins.
+
+use anyhow::{Result, bail};
+
+pub(crate) fn load() -> Result<()> {
+    match dotenvy::from_path(".env") {
+        Err(error) if error.not_found() => Ok(()),
+        // The library's message would quote the line, which may hold a password.
+        Err(dotenvy::Error::LineParse(..)) => bail!(
+            "a line of .env is not NAME=value. Put 'single quotes' around a value that holds a \
+             space, a quote, a backslash or a dollar sign"
+        ),
+        Err(error) => bail!("cannot read .env: {error}"),
+        Ok(()) => Ok(()),
+    }
+}

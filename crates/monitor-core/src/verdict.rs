@@ -286,7 +286,11 @@ impl Monitor {
 
     fn give_up(&mut self, now: Moment, last: Finding) -> Decision {
         let retries = self.ledger.retries;
-        let seen = format!("gave up after {retries} retries: {}", last.seen);
+        let seen = match retries {
+            0 => format!("{} (no retry was allowed)", last.seen),
+            1 => format!("gave up after 1 retry: {}", last.seen),
+            _ => format!("gave up after {retries} retries: {}", last.seen),
+        };
         self.intervene(now, last, Action::Fail);
         self.fail(
             now,

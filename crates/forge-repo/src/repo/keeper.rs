@@ -128,7 +128,7 @@ impl Keeper {
             match request {
                 Request::Sync(reply) => {
                     if !std::mem::replace(&mut synced, true) {
-                        self.sync().await;
+                        self.catch_up().await;
                     }
                     reply.send(()).ok();
                 }
@@ -145,6 +145,17 @@ impl Keeper {
             }
         }
         ControlFlow::Continue(())
+    }
+
+    /// As `sync`, but it looks only at what is known to have changed, where that is everything.
+    async fn catch_up(&mut self) {
+        if !self.reader.watcher.misses_nothing() || self.snapshots.borrow().stale().is_some() {
+            return self.sync().await;
+        }
+        match self.reader.watcher.take_changes() {
+            Scope::Paths(paths) if paths.is_empty() => {}
+            scope => self.rescan(scope).await,
+        }
     }
 
     async fn sync(&mut self) {

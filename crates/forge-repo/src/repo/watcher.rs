@@ -17,6 +17,7 @@ mod linux {
 
     use nix::errno::Errno;
     use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
+    use nix::sys::statfs::{self, FsType};
     use parking_lot::Mutex;
     use tokio::net::unix::pipe;
 
@@ -25,12 +26,24 @@ mod linux {
     /// Past this many, one scan of everything is as cheap as following each.
     const MAX_PATHS: usize = 10_000;
 
+    /// File systems that only this kernel writes to. Network and virtual machine mounts are not.
+    const LOCAL: [FsType; 5] = [
+        statfs::EXT4_SUPER_MAGIC,
+        statfs::BTRFS_SUPER_MAGIC,
+        statfs::OVERLAYFS_SUPER_MAGIC,
+        statfs::TMPFS_MAGIC,
+        // XFS, which has no name in nix on musl.
+        FsType(0x5846_5342),
+    ];
+
     #[derive(Default)]
     pub(in crate::repo) struct Watcher {
         /// The pipe is the same descriptor, in the form that Tokio can wait on.
         inotify: Option<(Inotify, pipe::Receiver)>,
         folders: Mutex<HashMap<WatchDescriptor, PathBuf>>,
         out_of_watches: AtomicBool,
+        /// Some folder can change without a notification.
+        has_blind_spot: AtomicBool,
     }
 
     impl Watcher {
@@ -52,10 +65,19 @@ mod linux {
             self.inotify.is_some() && !self.out_of_watches.load(Ordering::Relaxed)
         }
 
+        /// Whether each change is among those to take by the time that the call which made it returns.
+        pub(in crate::repo) fn misses_nothing(&self) -> bool {
+            self.is_working() && !self.has_blind_spot.load(Ordering::Relaxed)
+        }
+
         pub(in crate::repo) fn watch(&self, folder: &Path) {
             let Some((inotify, _)) = &self.inotify else { return };
+            if statfs::statfs(folder).is_ok_and(|disk| !LOCAL.contains(&disk.filesystem_type())) {
+                self.has_blind_spot.store(true, Ordering::Relaxed);
+            }
             let entries = Flags::IN_CREATE | Flags::IN_DELETE | Flags::IN_MOVE;
-            match inotify.add_watch(folder, entries | Flags::IN_MODIFY | Flags::IN_ATTRIB) {
+            let contents = Flags::IN_MODIFY | Flags::IN_ATTRIB;
+            match inotify.add_watch(folder, entries | contents | Flags::IN_MOVE_SELF) {
                 Ok(watch) => drop(self.folders.lock().insert(watch, folder.to_owned())),
                 Err(Errno::ENOSPC) if !self.out_of_watches.swap(true, Ordering::Relaxed) => {
                     tracing::warn!(
@@ -79,7 +101,10 @@ mod linux {
             let (mut paths, mut overflowed) = (HashSet::new(), false);
             let mut folders = self.folders.lock();
             while let Some((inotify, pipe)) = &self.inotify
-                && let Ok(events) = pipe.try_io(|| Ok(inotify.read_events()?))
+                // Tokio tries only if it has heard of an event, and a sync cannot wait for that.
+                && let Ok(events) = pipe
+                    .try_io(|| Ok(inotify.read_events()?))
+                    .or_else(|_| inotify.read_events())
             {
                 for event in events {
                     overflowed |=
@@ -113,6 +138,10 @@ mod unsupported {
         }
 
         pub(in crate::repo) fn is_working(&self) -> bool {
+            false
+        }
+
+        pub(in crate::repo) fn misses_nothing(&self) -> bool {
             false
         }
 

@@ -25,7 +25,7 @@ pub struct Tool<C> {
 }
 
 /// What a model is told about a tool, in MCP's shape.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
     pub name: String,
@@ -35,7 +35,7 @@ pub struct Manifest {
 }
 
 /// What a call may do. Each is false until the tool says otherwise.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Annotations {
     #[serde(rename = "readOnlyHint")]
     pub read_only: bool,
@@ -174,6 +174,19 @@ impl<C: 'static> Tool<C> {
     pub fn map_context<B>(self, map: impl Fn(B) -> C + Send + Sync + 'static) -> Tool<B> {
         let Self { manifest, run } = self;
         Tool { manifest, run: Arc::new(move |context, arguments| run(map(context), arguments)) }
+    }
+
+    /// The same tool behind `around`, which is given it, a context `B` and the arguments.
+    pub fn wrap<B, Call>(
+        self,
+        around: impl Fn(Self, B, Value) -> Call + Send + Sync + 'static,
+    ) -> Tool<B>
+    where
+        Call: Future<Output = Result<Value, ToolError>> + Send + 'static,
+    {
+        let manifest = Arc::clone(&self.manifest);
+        let run = move |context, arguments| around(self.clone(), context, arguments).boxed();
+        Tool { manifest, run: Arc::new(run) }
     }
 
     pub fn name(&self) -> &str {

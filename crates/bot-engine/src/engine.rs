@@ -83,6 +83,11 @@ impl Engine {
         self.0.bots()
     }
 
+    /// The registry that bots choose their tools from.
+    pub async fn tools(&self) -> Toolbox<ToolContext> {
+        self.0.equipment().await.tools.clone()
+    }
+
     pub async fn agent_manifests(&self) -> Vec<CapabilityManifest> {
         let equipment = self.0.equipment().await;
         self.bots().iter().map(|bot| bot.capabilities(&equipment.tools)).collect()

@@ -13,7 +13,7 @@ mod strategy;
 mod text;
 mod toolbelt;
 
-pub use bots::{Bot, Bots, CapabilityManifest, ROUTER};
+pub use bots::{Bot, Bots, CapabilityManifest, GENERAL_REACT, ROUTER};
 pub use engine::Engine;
 pub use model::{ModelSettings, Models};
 pub use strategy::Strategy;

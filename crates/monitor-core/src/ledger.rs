@@ -27,6 +27,9 @@ pub struct Ledger {
 
     tools_called: Vec<String>,
     tools_met: Vec<String>,
+    /// The required tools of the agent to which the task was routed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) routed_tools: Vec<String>,
     pub(crate) succeeded_calls: Vec<String>,
     pub(crate) succeeded_count: usize,
     pub(crate) unknown_calls: Vec<String>,
@@ -72,10 +75,18 @@ impl Ledger {
         &self.tools_called
     }
 
+    pub(crate) fn required_tools<'a>(
+        &'a self,
+        policy: &'a Policy,
+    ) -> impl Iterator<Item = &'a str> {
+        let routed = self.routed_tools.iter().filter(|tool| !policy.required_tools.contains(tool));
+        policy.required_tools.iter().chain(routed).map(String::as_str)
+    }
+
     /// The required tools that have not yet had a successful call.
-    pub fn missing_tools<'a>(&self, policy: &'a Policy) -> Vec<&'a str> {
-        let required = policy.required_tools.iter();
-        required.filter(|tool| !self.tools_met.contains(tool)).map(String::as_str).collect()
+    pub fn missing_tools<'a>(&'a self, policy: &'a Policy) -> Vec<&'a str> {
+        let is_missing = |tool: &&str| self.tools_met.iter().all(|met| met != tool);
+        self.required_tools(policy).filter(is_missing).collect()
     }
 
     /// The latest ones. The journal has them all.
@@ -115,7 +126,8 @@ impl Ledger {
         if call.result.as_ref().is_some_and(|result| result.succeeded) {
             let missing = self.missing_tools(policy).into_iter();
             let met = missing.filter(|required| is_same_tool(required, &call.name));
-            self.tools_met.extend(met.map(String::from));
+            let met: Vec<_> = met.map(String::from).collect();
+            self.tools_met.extend(met);
         }
     }
 

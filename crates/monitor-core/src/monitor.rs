@@ -213,6 +213,7 @@ impl Monitor {
     /// Takes in whatever `work` holds that the events did not show.
     pub(crate) fn handle_snapshot(&mut self, now: Moment, work: &Work, mail: &Mail) {
         let length_before = self.ledger.journal_length;
+        self.ledger.routed_tools = work.required_tools.to_vec();
         for (position, call) in work.tool_calls.iter().enumerate() {
             if position >= self.turn().calls_opened {
                 self.open_call(now, call.id.clone(), call.name.clone());

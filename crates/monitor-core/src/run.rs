@@ -50,6 +50,8 @@ pub struct Work {
     pub steered: Vec<String>,
     /// What the run is paused for, if it is.
     pub approval: Option<Approval>,
+    /// What the agent to which the task was routed must call, beside the job's own required tools.
+    pub required_tools: Box<[String]>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -159,7 +159,8 @@ impl Monitor {
 
         let missing = self.ledger.missing_tools(&self.policy);
         if !missing.is_empty() {
-            let threshold = format!("required_tools: {}", self.policy.required_tools.join(", "));
+            let required: Vec<_> = self.ledger.required_tools(&self.policy).collect();
+            let threshold = format!("required_tools: {}", required.join(", "));
             let seen = format!("ended with no successful call of {}", missing.join(", "));
             return faulty(Rule::MissingTool, &threshold, seen);
         }

@@ -91,7 +91,8 @@ impl Catalog {
         let shelves = self.shelves.read();
         if shelves.is_empty() {
             return vec![
-                "Forge has no runtime. Set LIBRECHAT_URL, LIBRECHAT_EMAIL and LIBRECHAT_PASSWORD."
+                "Forge has no runtime. Set LIBRECHAT_URL, LIBRECHAT_EMAIL and LIBRECHAT_PASSWORD, \
+                 or give the orchestrator a model with OPENAI_BASE_URL and FORGE_MODEL."
                     .into(),
             ];
         }

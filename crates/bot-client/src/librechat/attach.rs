@@ -26,7 +26,7 @@ type Frames = BoxStream<'static, Result<sse::Event, sse::Error<reqwest::Error>>>
 
 /// What the server knows of a run that has no stream.
 enum Trace {
-    Ended(Outcome),
+    Ended(Box<Outcome>),
     Absent,
     /// It has a stream by now.
     Live,
@@ -40,7 +40,7 @@ impl Client {
                 return Ok(Attachment::Live(events));
             }
             match Box::pin(self.trace(run)).await? {
-                Trace::Ended(outcome) => return Ok(Attachment::Ended(outcome)),
+                Trace::Ended(outcome) => return Ok(Attachment::Ended(*outcome)),
                 Trace::Absent => return Ok(Attachment::Absent),
                 Trace::Live => {}
             }
@@ -80,11 +80,13 @@ impl Client {
         let answer = self.stored_outcome(run).await?;
         match answer {
             // An answer that looks aborted may be the snapshot of a run that goes on.
-            Some(outcome) if outcome.ending != Ending::Aborted => return Ok(Trace::Ended(outcome)),
+            Some(outcome) if outcome.ending != Ending::Aborted => {
+                return Ok(Trace::Ended(outcome.into()));
+            }
             None if self.message(run, run.request_id).await?.is_none() => return Ok(Trace::Absent),
             _ => {}
         }
-        Ok(self.outcome_if_over(run).await?.map_or(Trace::Live, Trace::Ended))
+        Ok(self.outcome_if_over(run).await?.map(Box::new).map_or(Trace::Live, Trace::Ended))
     }
 
     async fn await_stored_outcome(&self, run: &Run) -> Result<Option<Outcome>, Fault> {

@@ -41,6 +41,7 @@ pub struct Bot {
     pub grants: Vec<String>,
     /// The ids of the agents that stand behind it.
     pub fallbacks: Vec<String>,
+    pub required_tools: Vec<String>,
     /// Its other policy fields, under the names that `spawn_agent` gives them.
     pub policy: JsonObject,
     /// All of its frontmatter, with keys in lower case.
@@ -48,7 +49,7 @@ pub struct Bot {
 }
 
 /// What a bot is good for, as the router and `GET /agents` see it.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct CapabilityManifest {
     pub id: String,
     pub name: String,
@@ -134,9 +135,6 @@ impl Bot {
             unreachable!("a struct of numbers and JSON serialises to an object");
         };
         policy.retain(|_, value| !value.is_null());
-        if !fields.required_tools.is_empty() {
-            policy.insert("required_tools".to_owned(), items(fields.required_tools).into());
-        }
 
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         Ok(Self {
@@ -158,6 +156,7 @@ impl Bot {
             deferred_tools: items(fields.deferred_tools),
             grants: items(fields.grants),
             fallbacks: items([fields.fallbacks, fields.fallback_agents].concat()),
+            required_tools: items(fields.required_tools),
             policy,
             frontmatter: frontmatter.to_map(),
         })
@@ -191,6 +190,10 @@ impl Bot {
         let toolbelt = Toolbelt::new(self, registry);
         let listed = self.tools.iter().chain(&self.deferred_tools).map(String::as_str);
         listed.filter(|entry| !toolbelt.all().any(|tool| matches(entry, &tool.name))).collect()
+    }
+
+    pub(crate) fn lists(&self, tool: &str) -> bool {
+        self.tools.iter().chain(&self.deferred_tools).any(|entry| matches(entry, tool))
     }
 
     pub(crate) fn answers_to(&self, name: &str) -> bool {

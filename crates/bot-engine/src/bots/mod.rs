@@ -15,13 +15,15 @@ use crate::model::Models;
 
 /// The agent that picks another from the capability manifests.
 pub const ROUTER: &str = "general/router";
-pub(crate) const GENERAL_REACT: &str = "general/react";
+/// The agent for a task that suits no other.
+pub const GENERAL_REACT: &str = "general/react";
 
-const GENERAL_AGENTS: [&str; 5] = [
+const GENERAL_AGENTS: [&str; 6] = [
     include_str!("general/react.md"),
     include_str!("general/plan-and-execute.md"),
     include_str!("general/reflexion.md"),
     include_str!("general/critic.md"),
+    include_str!("general/web.md"),
     include_str!("general/router.md"),
 ];
 
@@ -65,6 +67,11 @@ impl Bots {
         &self.warnings
     }
 
+    /// Whether a file has this id, even one whose bot cannot run.
+    pub fn claims(&self, id: &str) -> bool {
+        self.bots.contains_key(&fold(id))
+    }
+
     /// A bot by its id, or by a handle or name that only it has.
     pub fn find(&self, name: &str) -> Result<Arc<Bot>, Fault> {
         let name = name.trim();
@@ -81,6 +88,9 @@ impl Bots {
     pub(crate) fn agents(&self) -> Vec<Agent> {
         let agents = self.iter().map(|bot| {
             let mut defaults = bot.policy.clone();
+            if !bot.required_tools.is_empty() {
+                defaults.insert("required_tools".to_owned(), bot.required_tools.clone().into());
+            }
             let fallbacks: Vec<_> =
                 bot.fallbacks.iter().filter_map(|name| self.fallback(bot, name)).collect();
             if !fallbacks.is_empty() {

@@ -36,6 +36,8 @@ pub(crate) enum Entry {
         /// By the router, as opposed to `switchAgent`.
         routed: bool,
     },
+    /// The `required_tools` of the bot that the router chose.
+    ToolsRequired(Vec<String>),
     /// The summary stands for all but the last `kept` messages.
     Compacted {
         summary: String,

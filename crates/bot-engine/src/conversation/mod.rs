@@ -5,7 +5,7 @@
 mod entry;
 mod history;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use monitor_core::{Ending, Outcome, RunEvent, ToolCall, ToolResult, Work};
 
@@ -30,6 +30,10 @@ pub(crate) struct Conversation {
     pub(crate) loaded_tools: Vec<String>,
     /// The tools that were called with success in the current phase.
     pub(crate) phase_tools: Vec<String>,
+    /// The same for the whole conversation.
+    pub(crate) used_tools: BTreeSet<String>,
+    /// What the current job must call because of where it was routed.
+    required_tools: Vec<String>,
     /// The calls that have no result yet. The first has been begun.
     pub(crate) calls: VecDeque<Call>,
     stage: Option<Stage>,
@@ -59,6 +63,7 @@ impl Conversation {
         if self.job_id != job_id {
             self.job_id = job_id.to_owned();
             self.switched = false;
+            self.required_tools.clear();
             self.history.unpin(Pin::Task);
             self.history.unpin(Pin::LatestFromUser);
         }
@@ -99,6 +104,7 @@ impl Conversation {
                 self.switched |= !routed;
                 self.change_bot(bot);
             }
+            Entry::ToolsRequired(tools) => self.required_tools = tools,
             Entry::Compacted { summary, kept } => {
                 self.history.compact(&summary, kept);
                 report(RunEvent::Note { label: "compaction".to_owned(), text: summary });
@@ -143,7 +149,8 @@ impl Conversation {
     }
 
     pub(crate) fn work(&self) -> Work {
-        let mut work = self.run.work.clone();
+        let required_tools = self.required_tools.as_slice().into();
+        let mut work = Work { required_tools, ..self.run.work.clone() };
         if work.answer.trim().is_empty() {
             work.answer = self.run.all_text.clone();
         }
@@ -198,6 +205,7 @@ impl Conversation {
         let Some(call) = self.calls.pop_front() else { return };
         self.history.push(Message::Tool { call_id: call.id, output: result.output.clone() });
         if result.succeeded && !self.phase_tools.contains(&call.name) {
+            self.used_tools.insert(call.name.clone());
             self.phase_tools.push(call.name);
         }
         if let Some(traced) = self.run.work.tool_calls.last_mut() {

@@ -83,6 +83,14 @@ impl Default for ModelSettings {
 }
 
 impl ModelSettings {
+    /// Whether any model or provider is set.
+    pub fn is_configured(&self) -> bool {
+        let key = self.openai_api_key.as_ref().map(ExposeSecret::expose_secret);
+        [self.model.as_deref(), self.openai_base_url.as_deref(), self.providers.as_deref(), key]
+            .into_iter()
+            .any(|value| given(value).is_some())
+    }
+
     pub(super) fn read_providers(&self) -> Result<BTreeMap<String, Provider>, SettingsError> {
         const KEYS: &str = "FORGE_PROVIDER_KEYS";
         const APIS: &str = "FORGE_PROVIDER_APIS";

@@ -17,6 +17,9 @@ use crate::{Bot, Strategy};
 /// The start and end of a task are enough to tell what kind it is.
 const MAX_ROUTED_TASK_BYTES: usize = 4000;
 
+const WEB_TOOL: &str = "http_fetch";
+const PRIVATE_TOOLS: [&str; 4] = ["memory_recall", "rag_search", "rag_answer", "warehouse_query"];
+
 impl Driver<'_> {
     /// Gives the step that records the call and the hand-off.
     pub(super) async fn switch_agent(&self, input: SwitchAgent) -> Result<Vec<Entry>, ToolError> {
@@ -70,11 +73,15 @@ impl Driver<'_> {
         let unusable = format!("the router's answer named no one agent: {}", clip(&answer, 200));
         let fallback = candidates.iter().find(|bot| bot.id == GENERAL_REACT);
         let (bot, note) = match (chosen(&answer, &candidates), fallback) {
-            (Some(bot), _) => (bot.id.clone(), bot.id.clone()),
-            (None, Some(bot)) => (bot.id.clone(), format!("{}, since {unusable}", bot.id)),
+            (Some(bot), _) => (bot, bot.id.clone()),
+            (None, Some(bot)) => (bot, format!("{}, since {unusable}", bot.id)),
             (None, None) => return Err(Fault::new(FaultKind::Error, unusable).into()),
         };
-        let step = [Entry::note("route", note), Entry::HandedOver { bot, routed: true }];
+        let step = [
+            Entry::note("route", note),
+            Entry::ToolsRequired(bot.required_tools.clone()),
+            Entry::HandedOver { bot: bot.id.clone(), routed: true },
+        ];
         self.journal.record(step).await?;
         self.follow_handover().await
     }
@@ -105,6 +112,19 @@ impl Driver<'_> {
     }
 
     async fn may_reach(&self, bot: &Bot) -> Result<(), Fault> {
+        // A page could tell the new bot to send what the conversation holds to any address.
+        if bot.lists(WEB_TOOL)
+            && !self.bot.lists(WEB_TOOL)
+            && let Some(tool) =
+                PRIVATE_TOOLS.iter().find(|tool| self.conversation().used_tools.contains(**tool))
+        {
+            let message = format!(
+                "{} reads the web, so it cannot be given a conversation that holds what {tool} \
+                 returned. Ask the user to start a new one with it.",
+                bot.id
+            );
+            return Err(Fault::new(FaultKind::Permanent, message));
+        }
         self.equipment.may_reach(&self.journal.run().job_id, &bot.id).await
     }
 }

@@ -21,7 +21,7 @@ async fn the_directory_lists_bots_with_their_policy_and_the_general_agents() {
     let agents = rig.engine.directory().await.unwrap().agents;
 
     let ids: Vec<_> = agents.iter().map(|agent| agent.id.as_str()).collect();
-    let general = ["critic", "plan-and-execute", "react", "reflexion", "router"];
+    let general = ["critic", "plan-and-execute", "react", "reflexion", "router", "web"];
     assert_eq!(ids[..2], ["forge/a", "forge/clone"]);
     assert_eq!(ids[2..], general.map(|handle| format!("general/{handle}")));
     assert_eq!(agents[0].description, "Runs: all");

@@ -4,6 +4,8 @@
 //! most of which are clients of those routes.
 
 pub mod api;
+mod built_in;
+pub mod chat;
 pub mod cli;
 mod serve;
 

@@ -1,10 +1,13 @@
 //! The service: its settings, its shared state, and the order in which its parts start and stop.
 
+use std::sync::Arc;
+
+use bot_engine::{Engine, ModelSettings, Models};
 use forge_repo::{Repo, RepoSettings};
 use service_kit::{ApiKeys, CancellationToken, ListenSettings, Server};
-use supervisor::Supervisor;
+use supervisor::{ServedRuntime, Supervisor};
 
-use crate::{NAME, api};
+use crate::{NAME, api, built_in};
 
 #[derive(Debug, Clone, clap::Args)]
 #[group(id = "serve")]
@@ -15,6 +18,8 @@ pub struct Settings {
     pub repo: RepoSettings,
     #[command(flatten)]
     pub supervision: supervisor::Settings,
+    #[command(flatten)]
+    pub models: ModelSettings,
 }
 
 /// What routes and loops share. Cheap to clone.
@@ -22,6 +27,9 @@ pub struct Settings {
 pub struct App {
     pub supervisor: Supervisor,
     pub repo: Option<Repo>,
+    /// It runs jobs only if a model is configured.
+    pub engine: Engine,
+    pub has_model: bool,
     pub keys: Option<ApiKeys>,
     /// Cancelled when the service is told to stop. Streams end on it, so that they move to a replica.
     pub stop: CancellationToken,
@@ -30,13 +38,20 @@ pub struct App {
 pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
     let server = Server::bind(&settings.listen)?;
     let store = settings.supervision.store()?;
-    let runtimes = settings.supervision.remote_runtimes(&store)?;
+    let mut runtimes = settings.supervision.remote_runtimes(&store)?;
+    let models = Arc::new(Models::new(&settings.models)?);
     let Some(repo) = stop.run_until_cancelled(Repo::open(&settings.repo)).await.transpose()? else {
         return Ok(());
     };
+    let engine = Engine::new(store.clone(), repo.clone(), models);
+    let has_model = settings.models.is_configured();
+    if has_model {
+        runtimes.push(ServedRuntime::unlimited(Arc::new(engine.clone())));
+    }
     let supervisor =
         Supervisor::start(NAME, settings.supervision, store, runtimes, stop.clone()).await?;
-    let app = App { supervisor, repo, keys: settings.listen.api_key, stop };
+    let app = App { supervisor, repo, engine, has_model, keys: settings.listen.api_key, stop };
+    built_in::equip(&app);
 
     let (routes, document) = api::routes().finish();
     let supervisor = app.supervisor.clone();

@@ -1,6 +1,7 @@
 //! The HTTP API. Each resource is a module with a `routes` function.
 
 mod agents;
+mod chat;
 mod extract;
 mod openapi;
 mod problem;
@@ -12,5 +13,6 @@ pub use problem::{Problem, Result};
 pub(crate) fn routes() -> Api {
     let mut api = Api::default();
     agents::routes(&mut api);
+    chat::routes(&mut api);
     api
 }

@@ -22,6 +22,7 @@ mod outbox;
 mod overview;
 mod presence;
 mod runtime;
+mod schedule;
 mod store;
 mod ties;
 mod timestamp;
@@ -47,6 +48,7 @@ pub use outbox::{Backlog, Content, Destination, JobEnd, Parcel, PendingDelivery}
 pub use overview::{JobSearch, RuntimeLoad, Tally};
 pub use presence::Presence;
 pub use runtime::{AbortTurn, Advertisement, LearnedLimit, RuntimeRecord};
+pub use schedule::{KEPT_SLOTS, Notices, Pause, ScheduleRecord, Slot, SlotJob, SlotOrigin, SlotState};
 pub use store::{Store, storable};
 pub use ties::{CompletionEvent, Ties};
 pub use timestamp::Timestamp;

@@ -48,7 +48,9 @@ pub use outbox::{Backlog, Content, Destination, JobEnd, Parcel, PendingDelivery}
 pub use overview::{JobSearch, RuntimeLoad, Tally};
 pub use presence::Presence;
 pub use runtime::{AbortTurn, Advertisement, LearnedLimit, RuntimeRecord};
-pub use schedule::{KEPT_SLOTS, Notices, Pause, ScheduleRecord, Slot, SlotJob, SlotOrigin, SlotState};
+pub use schedule::{
+    KEPT_SLOTS, Notices, Pause, ScheduleRecord, Slot, SlotJob, SlotOrigin, SlotState,
+};
 pub use store::{Store, storable};
 pub use ties::{CompletionEvent, Ties};
 pub use timestamp::Timestamp;

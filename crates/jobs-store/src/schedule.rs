@@ -1,9 +1,10 @@
 //! Schedules' slots. A schedule is read, changed in memory, and written back only if no other
 //! replica has written it since, so all that happens to one schedule happens in single file.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sqlx::types::Json;
 use sqlx::PgExecutor;
+use sqlx::types::Json;
 
 use crate::store::{bigint, int, name_of, named, to_json};
 use crate::{JobId, NewTodo, Result, Status, Store, Timestamp, todo};
@@ -30,7 +31,7 @@ pub struct ScheduleRecord {
     pub slots: Vec<Slot>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Pause {
     Operator,
@@ -63,7 +64,7 @@ pub struct SlotJob {
     pub completed_at: Option<Timestamp>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SlotOrigin {
     Clock,
@@ -71,7 +72,7 @@ pub enum SlotOrigin {
     Manual,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SlotState {
     /// Waits for the run before it.

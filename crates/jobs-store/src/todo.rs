@@ -8,7 +8,7 @@ use std::fmt;
 
 pub use gate::GateKey;
 pub use list::{NewTodoList, TodoList};
-pub(crate) use raised::{raise_for_failure, settle_approval};
+pub(crate) use raised::{raise_for_failure, set_notices, settle_approval};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;

@@ -148,7 +148,8 @@ impl Supervisor {
         self.runtimes.iter().map(|served| &served.runtime).find(|runtime| runtime.name() == name)
     }
 
-    pub(crate) fn patience(&self) -> Duration {
+    /// How long something may be stuck before a person is told.
+    pub fn patience(&self) -> Duration {
         Duration::from_secs(self.settings.patience_seconds.into())
     }
 }

@@ -7,6 +7,7 @@ use forge_repo::{Repo, RepoSettings};
 use service_kit::{ApiKeys, CancellationToken, ListenSettings, Server};
 use supervisor::{ServedRuntime, Supervisor};
 
+use crate::schedules::Schedules;
 use crate::{NAME, api, built_in};
 
 #[derive(Debug, Clone, clap::Args)]
@@ -30,6 +31,7 @@ pub struct App {
     /// It runs jobs only if a model is configured.
     pub engine: Engine,
     pub has_model: bool,
+    pub schedules: Schedules,
     pub keys: Option<ApiKeys>,
     /// Cancelled when the service is told to stop. Streams end on it, so that they move to a replica.
     pub stop: CancellationToken,
@@ -50,7 +52,11 @@ pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow
     }
     let supervisor =
         Supervisor::start(NAME, settings.supervision, store, runtimes, stop.clone()).await?;
-    let app = App { supervisor, repo, engine, has_model, keys: settings.listen.api_key, stop };
+    // No bot has a tool that writes to the repo.
+    let writes_to_repo = Arc::new(|_: &str| false);
+    let schedules = Schedules::start(supervisor.clone(), repo.clone(), writes_to_repo).await;
+    let keys = settings.listen.api_key;
+    let app = App { supervisor, repo, engine, has_model, schedules, keys, stop };
     built_in::equip(&app);
 
     let (routes, document) = api::routes().finish();

@@ -30,13 +30,9 @@ impl Store {
     /// Makes `current` the only lasting causes that begin with `prefix`: raises the new ones, and
     /// closes the todos of those that are over.
     pub async fn set_notices(&self, prefix: &str, current: &[NewTodo]) -> Result<()> {
-        let causes: Vec<_> = current.iter().filter_map(|todo| todo.cause.clone()).collect();
         self.bounded(async {
             let mut transaction = self.pool.begin().await?;
-            settle(&mut transaction, prefix, &causes).await?;
-            for todo in current {
-                raise(&mut transaction, todo).await?;
-            }
+            set_notices(&mut transaction, prefix, current).await?;
             transaction.commit().await
         })
         .await
@@ -76,6 +72,19 @@ impl Store {
         })
         .await
     }
+}
+
+pub(crate) async fn set_notices(
+    connection: &mut PgConnection,
+    prefix: &str,
+    current: &[NewTodo],
+) -> sqlx::Result<()> {
+    let causes: Vec<_> = current.iter().filter_map(|todo| todo.cause.clone()).collect();
+    settle(connection, prefix, &causes).await?;
+    for todo in current {
+        raise(connection, todo).await?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn raise_for_failure(

@@ -5,6 +5,7 @@ mod chat;
 mod extract;
 mod openapi;
 mod problem;
+mod schedules;
 
 pub use extract::{Body, Path, Query};
 pub use openapi::{Api, Created, Describe, Operation};
@@ -14,5 +15,6 @@ pub(crate) fn routes() -> Api {
     let mut api = Api::default();
     agents::routes(&mut api);
     chat::routes(&mut api);
+    schedules::routes(&mut api);
     api
 }

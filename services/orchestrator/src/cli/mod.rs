@@ -2,6 +2,7 @@
 
 mod client;
 mod output;
+mod schedules;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,8 @@ pub struct Cli {
 pub enum Command {
     /// Run the service (the default)
     Serve(Box<Settings>),
+    /// List, pause, resume and run schedules
+    Schedules(schedules::SchedulesCommand),
 }
 
 pub async fn run(cli: Cli, stop: CancellationToken) -> anyhow::Result<ExitCode> {
@@ -32,6 +35,7 @@ pub async fn run(cli: Cli, stop: CancellationToken) -> anyhow::Result<ExitCode> 
         Command::Serve(settings) => {
             Box::pin(serve(*settings, stop)).await.map(|()| ExitCode::SUCCESS)
         }
+        Command::Schedules(command) => interruptible(&stop, command.run()).await,
     }
 }
 

@@ -81,8 +81,8 @@ macro_rules! display_by_name {
 }
 display_by_name!(TodoKind, Assignee, TodoStatus, Resolution);
 
-/// Its names in JSON are those of the table's columns, which is how it is read.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+// Its names in JSON are those of the table's columns, which is how it is read.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Todo {
     pub id: TodoId,
@@ -111,6 +111,7 @@ pub struct Todo {
     pub updated_at: Timestamp,
     pub closed_at: Option<Timestamp>,
     #[serde(default, skip_serializing)]
+    #[schemars(skip)]
     cause: Option<String>,
 }
 

@@ -6,6 +6,28 @@ use clap::Args;
 use secrecy::SecretString;
 use url::Url;
 
+use crate::WebhookSecret;
+
+#[derive(Debug, Clone, Default, Args)]
+#[group(id = "outbox")]
+#[command(next_help_heading = "Telling people", about = None, long_about = None)]
+pub struct Settings {
+    /// Where to post each todo for a person, such as a Slack incoming webhook
+    #[arg(long, env = "FORGE_WEBHOOK_URL", hide_env_values = true, value_parser = http_url)]
+    pub webhook_url: Option<Url>,
+
+    /// Signs those posts as Standard Webhooks: whsec_ and a key in base64
+    #[arg(long, env = "FORGE_WEBHOOK_SECRET", hide_env_values = true)]
+    pub webhook_secret: Option<WebhookSecret>,
+
+    /// A markdown file that gets a line for each todo for a person; relative to FORGE_REPO, if that is set
+    #[arg(long, env = "FORGE_TODO_FILE")]
+    pub todo_file: Option<String>,
+
+    #[command(flatten)]
+    pub inngest: InngestSettings,
+}
+
 /// Where Inngest is. Sending events and serving functions both go by it.
 #[derive(Debug, Clone, Default, Args)]
 #[group(id = "inngest-server")]
@@ -83,7 +105,29 @@ impl InngestSettings {
     }
 }
 
-pub(crate) fn http_url(text: &str) -> Result<Url, String> {
+fn http_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| "give an address that begins with http:// or https://".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_most_particular_address_wins() {
+        let url = |host: &str| http_url(&format!("http://{host}")).ok();
+        let mut settings = InngestSettings { inngest_dev: "0".parse().ok(), ..Default::default() };
+        let origins = |it: &InngestSettings| format!("{} {}", it.api_origin(), it.event_origin());
+        assert_eq!(origins(&settings), "https://api.inngest.com https://inn.gs");
+        assert!(!settings.is_dev());
+
+        settings.inngest_dev = "1".parse().ok();
+        assert_eq!(origins(&settings), "http://localhost:8288 http://localhost:8288");
+        settings.inngest_dev = "http://dev:1/".parse().ok();
+        assert_eq!(origins(&settings), "http://dev:1 http://dev:1");
+        (settings.inngest_base_url, settings.inngest_event_api_base_url) = (url("all"), url("e"));
+        assert_eq!(origins(&settings), "http://all http://e");
+        assert!("dev:8288".parse::<InngestDev>().is_err());
+    }
 }

@@ -40,6 +40,6 @@ pub use report::Report;
 pub use settings::{LibreChatSettings, Settings};
 pub use spawn::{Mode, SpawnRequest, Spawned};
 pub use spec::Spec;
-pub use supervisor::{ServedRuntime, Supervisor};
+pub use supervisor::{ServedRuntime, Supervisor, log_failure};
 pub use terms::Terms;
 pub use transcript::TranscriptMessage;

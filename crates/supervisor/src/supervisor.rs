@@ -155,7 +155,7 @@ impl Supervisor {
 }
 
 /// Logs a loop's failure. An outage is logged once, by the presence loop, and not by each of these.
-pub(crate) fn log_failure<T>(work: &str, result: jobs_store::Result<T>) -> Option<T> {
+pub fn log_failure<T>(work: &str, result: jobs_store::Result<T>) -> Option<T> {
     result
         .inspect_err(|error| match error {
             jobs_store::Error::Unavailable(_) => tracing::debug!(%error, "could not {work}"),

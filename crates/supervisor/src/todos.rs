@@ -12,6 +12,7 @@ use jobs_store::{
 pub use requests::{
     Action, CreateTodoItem, CreateTodoList, FindTodoItems, FindTodoLists, StatusFilter, TodoChange,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::spawn::{MAX_LABEL_BYTES, check_label, check_labels};
@@ -21,7 +22,7 @@ const MAX_TEXT_BYTES: usize = 16_000;
 const DEFAULT_PAGE: u32 = 50;
 
 /// A todo as callers are shown it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct TodoItem {
     #[serde(flatten)]
     pub todo: Todo,
@@ -31,14 +32,14 @@ pub struct TodoItem {
     pub actions: Vec<Action>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TodoPage {
     pub items: Vec<TodoItem>,
     pub next_cursor: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TodoListPage {
     pub lists: Vec<TodoList>,
@@ -46,7 +47,8 @@ pub struct TodoListPage {
 }
 
 /// What was made, or what was there already under the same name, key or gate.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Created{T}")]
 pub struct Created<T> {
     #[serde(flatten)]
     pub it: T,

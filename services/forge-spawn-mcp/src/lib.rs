@@ -4,6 +4,9 @@ use agent_tools::{CallInfo, McpServer, Toolbox};
 use axum::Router;
 use axum::routing::MethodRouter;
 use clap::Parser;
+use forge_repo::{Repo, RepoSettings};
+use outbox::Outbox;
+use secrecy::SecretString;
 use service_kit::{CancellationToken, ListenSettings, Server};
 use supervisor::{Caller, Supervisor, Unnamed, tools};
 
@@ -11,7 +14,7 @@ const NAME: &str = env!("CARGO_PKG_NAME");
 
 /// Serves the MCP tools with which agents spawn other agents, and sees that work through.
 ///
-/// The tools are at /mcp. /health and /ready need no key. Each setting is a flag and a variable.
+/// The tools are at /mcp and /mcp/todos. /health and /ready need no key. Each setting is a flag and a variable.
 #[derive(Debug, Parser)]
 #[command(name = NAME, version)]
 pub struct Settings {
@@ -19,14 +22,31 @@ pub struct Settings {
     pub listen: ListenSettings,
     #[command(flatten)]
     pub supervision: supervisor::Settings,
+    #[command(flatten)]
+    pub outbox: outbox::Settings,
+
+    /// The folder or git URL that FORGE_TODO_FILE is in. It is opened for nothing else
+    #[arg(long, env = "FORGE_REPO", hide_env_values = true, help_heading = "Telling people")]
+    pub repo: Option<SecretString>,
+
+    /// The branch to push that file to, if not the git repo's default one
+    #[arg(long, env = "FORGE_REPO_BRANCH", help_heading = "Telling people")]
+    pub repo_branch: Option<String>,
 }
 
 pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
-    let Settings { listen, supervision } = settings;
+    let Settings { listen, supervision, outbox, repo, repo_branch } = settings;
     let server = Server::bind(&listen)?;
     let store = supervision.store()?;
     let runtimes = supervision.remote_runtimes(&store)?;
+    let repo = repo.filter(|_| outbox.todo_file.is_some());
+    let repo = RepoSettings { repo, repo_branch, ..RepoSettings::default() };
+    let Some(repo) = stop.run_until_cancelled(Repo::open(&repo)).await.transpose()? else {
+        return Ok(());
+    };
+    let outbox = Outbox::new(&outbox, repo.as_ref())?;
     let supervisor = Supervisor::start(NAME, supervision, store, runtimes, stop.clone()).await?;
+    outbox.start(&supervisor).await;
 
     // With no key the service is on loopback, where whoever calls is the person who started it.
     let unnamed = if listen.api_key.is_some() { Unnamed::Nobody } else { Unnamed::Operator };
@@ -38,6 +58,9 @@ pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<
     let served =
         server.readiness(move || std::future::ready(ready.readiness())).serve(routes, stop).await;
     supervisor.shut_down().await;
+    if let Some(repo) = repo {
+        repo.close().await;
+    }
     Ok(served?)
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bot_engine::{Engine, ModelSettings, Models};
 use forge_repo::{Repo, RepoSettings};
+use outbox::Outbox;
 use service_kit::{ApiKeys, CancellationToken, ListenSettings, Server};
 use supervisor::{ServedRuntime, Supervisor};
 
@@ -21,6 +22,8 @@ pub struct Settings {
     pub supervision: supervisor::Settings,
     #[command(flatten)]
     pub models: ModelSettings,
+    #[command(flatten)]
+    pub outbox: outbox::Settings,
 }
 
 /// What routes and loops share. Cheap to clone.
@@ -50,8 +53,10 @@ pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow
     if has_model {
         runtimes.push(ServedRuntime::unlimited(Arc::new(engine.clone())));
     }
+    let outbox = Outbox::new(&settings.outbox, repo.as_ref())?;
     let supervisor =
         Supervisor::start(NAME, settings.supervision, store, runtimes, stop.clone()).await?;
+    outbox.start(&supervisor).await;
     // No bot has a tool that writes to the repo.
     let writes_to_repo = Arc::new(|_: &str| false);
     let schedules = Schedules::start(supervisor.clone(), repo.clone(), writes_to_repo).await;

@@ -1,12 +1,13 @@
 //! Named lists of todo items. An owner has one list of each name.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 
 use crate::{Cursor, Owner, Result, Store, Timestamp, TodoListId, storable};
 
-/// Its names in JSON are those of the table's columns, which is how it is read.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+// Its names in JSON are those of the table's columns, which is how it is read.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TodoList {
     pub id: TodoListId,

@@ -12,5 +12,6 @@ mod messages;
 mod outages;
 mod spawning;
 mod takeover;
+mod todos;
 mod trees;
 mod verdicts;

@@ -6,6 +6,7 @@ mod extract;
 mod openapi;
 mod problem;
 mod schedules;
+mod todos;
 
 pub use extract::{Body, Path, Query};
 pub use openapi::{Api, Created, Describe, Operation};
@@ -16,5 +17,6 @@ pub(crate) fn routes() -> Api {
     agents::routes(&mut api);
     chat::routes(&mut api);
     schedules::routes(&mut api);
+    todos::routes(&mut api);
     api
 }

@@ -3,6 +3,7 @@
 mod client;
 mod output;
 mod schedules;
+mod todos;
 
 use std::process::ExitCode;
 
@@ -28,10 +29,13 @@ pub enum Command {
     Serve(Box<Settings>),
     /// List, pause, resume and run schedules
     Schedules(schedules::SchedulesCommand),
+    /// See what needs a person or waits for an agent, and answer it
+    Todos(Box<todos::TodosCommand>),
 }
 
 pub async fn run(cli: Cli, stop: CancellationToken) -> anyhow::Result<ExitCode> {
     match cli.command {
+        Command::Todos(command) => interruptible(&stop, Box::pin(todos::run(*command))).await,
         Command::Serve(settings) => {
             Box::pin(serve(*settings, stop)).await.map(|()| ExitCode::SUCCESS)
         }

@@ -1,0 +1,109 @@
+//! Taking one destination's deliveries from the store, and recording how each went.
+
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, stream};
+use jobs_store::{Content, Destination, JobEnd, Parcel};
+use supervisor::todos::TodoItem;
+use supervisor::{Supervisor, log_failure};
+use tokio::time::sleep;
+
+const POLL: Duration = Duration::from_millis(400);
+/// Longer than a try takes. It is also how long a killed process's deliveries wait for another.
+const LEASE: Duration = Duration::from_secs(15);
+const IN_FLIGHT: usize = 64;
+const BATCH: usize = 16;
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+/// An error is shown to operators, so it holds no address, which may hold a key.
+pub(crate) type Outcome<T = ()> = Result<T, String>;
+
+pub(crate) struct Courier {
+    pub supervisor: Supervisor,
+    pub destination: Destination,
+}
+
+impl Courier {
+    /// Sends many at a time, so that one which hangs holds up no other.
+    pub(crate) async fn send_each<Sent>(&self, send: impl Fn(Parcel) -> Sent)
+    where
+        Sent: Future<Output = Outcome>,
+    {
+        let parcels = self.batches(BATCH).flat_map(stream::iter);
+        let deliver = |parcel: Parcel| {
+            let (id, attempts) = (parcel.id.clone(), parcel.attempts);
+            let sent = send(parcel);
+            async move { self.record(&id, attempts, &sent.await).await }
+        };
+        parcels.for_each_concurrent(IN_FLIGHT, deliver).await;
+    }
+
+    /// Never ends, and never gives an empty batch.
+    pub(crate) fn batches(&self, size: usize) -> impl Stream<Item = Vec<Parcel>> {
+        stream::repeat(()).then(move |()| async move {
+            loop {
+                let taken = self.supervisor.store().take_parcels(self.destination, size, LEASE);
+                match log_failure("read the outbox", taken.await) {
+                    Some(parcels) if !parcels.is_empty() => return parcels,
+                    _ => sleep(POLL).await,
+                }
+            }
+        })
+    }
+
+    /// If this is lost, the delivery is tried again when its lease ends.
+    pub(crate) async fn record(&self, id: &str, attempts: u32, outcome: &Outcome) {
+        let store = self.supervisor.store();
+        let recorded = match outcome {
+            Ok(()) => store.remove_delivery(id).await.map(drop),
+            Err(error) => {
+                if attempts == 1 {
+                    let destination = self.destination.setting();
+                    tracing::warn!(
+                        id,
+                        destination,
+                        error,
+                        "a delivery failed, and will be tried again"
+                    );
+                }
+                let wait = back_off(attempts).mul_f64(0.8 + 0.2 * fastrand::f64());
+                store.postpone_delivery(id, wait, error).await
+            }
+        };
+        log_failure("record a delivery", recorded);
+    }
+
+    pub(crate) fn todo(&self, content: Outcome<Content>) -> Outcome<TodoItem> {
+        match content? {
+            Content::Todo(todo) => Ok(self.supervisor.show_todo(*todo)),
+            Content::JobEnd(_) => Err(self.misaddressed()),
+        }
+    }
+
+    pub(crate) fn job_end(&self, content: Outcome<Content>) -> Outcome<JobEnd> {
+        match content? {
+            Content::JobEnd(end) => Ok(*end),
+            Content::Todo(_) => Err(self.misaddressed()),
+        }
+    }
+
+    fn misaddressed(&self) -> String {
+        format!("it is not of the kind that the {} takes", self.destination)
+    }
+}
+
+fn back_off(attempts: u32) -> Duration {
+    FIRST_WAIT.saturating_mul(2u32.saturating_pow(attempts.saturating_sub(1))).min(LONGEST_WAIT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::back_off;
+
+    #[test]
+    fn the_wait_doubles_from_a_second_to_ten_minutes() {
+        let waits = [1, 2, 3, 10, 11, u32::MAX].map(|attempts| back_off(attempts).as_secs());
+        assert_eq!(waits, [1, 2, 4, 512, 600, 600]);
+    }
+}

@@ -1,0 +1,35 @@
+//! Posting to a receiver whose address is a secret.
+
+use std::error::Error;
+use std::iter::successors;
+use std::time::Duration;
+
+use reqwest::{Client, RequestBuilder, redirect};
+
+use crate::courier::Outcome;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+/// A redirect would turn the post into a GET, whose success would lose the delivery.
+pub(crate) fn client() -> reqwest::Result<Client> {
+    Client::builder()
+        .user_agent(concat!("forge/", env!("CARGO_PKG_VERSION")))
+        .timeout(DEADLINE)
+        .redirect(redirect::Policy::none())
+        .build()
+}
+
+/// The body of a refusal is left unread, since servers repeat the path in it.
+pub(crate) async fn send(request: RequestBuilder) -> Outcome {
+    match request.send().await.map_err(reqwest::Error::without_url) {
+        Ok(response) if response.status().is_success() => Ok(()),
+        Ok(response) => Err(format!("the receiver answered {}", response.status())),
+        Err(error) if error.is_timeout() => {
+            Err(format!("the receiver did not answer within {} s", DEADLINE.as_secs()))
+        }
+        Err(error) => {
+            let cause = successors(error.source(), |&cause| cause.source()).last();
+            Err(format!("the receiver cannot be reached: {}", cause.unwrap_or(&error)))
+        }
+    }
+}

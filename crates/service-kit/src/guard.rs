@@ -48,7 +48,8 @@ pub(crate) async fn require_key(
     ([(WWW_AUTHENTICATE, "Bearer")], refusal(StatusCode::UNAUTHORIZED, message)).into_response()
 }
 
-fn bearer_token(header: &HeaderValue) -> Option<&str> {
+/// The key in an `Authorization` header.
+pub fn bearer_token(header: &HeaderValue) -> Option<&str> {
     let (scheme, token) = header.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

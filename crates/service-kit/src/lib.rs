@@ -19,7 +19,7 @@ mod process;
 mod server;
 mod settings;
 
-pub use guard::refusal;
+pub use guard::{bearer_token, refusal};
 pub use keys::{ApiKeys, InvalidKeys};
 pub use listen::{ListenError, ListenSettings};
 pub use logs::init_logs;

@@ -104,12 +104,9 @@ impl Supervisor {
     pub async fn list_agents(&self, caller: &Caller) -> AgentListing {
         self.refresh_catalog().await;
         let mut warnings = self.catalog.troubles();
-        let mut agents = self.catalog.matching(|_| true);
+        let mut agents = self.known_agents();
         let any_exist = !agents.is_empty();
         agents.retain(|listed| self.may_spawn(caller, listed));
-        agents.sort_by_cached_key(|listed| {
-            (listed.agent.name.to_lowercase(), listed.agent.id.clone())
-        });
         if agents.is_empty() && any_exist {
             warnings
                 .push(format!("You may spawn no agent yet. {}", cure(caller, "agent ids or *")));
@@ -119,6 +116,31 @@ impl Supervisor {
             );
         }
         AgentListing { agents, warnings }
+    }
+
+    /// Every agent as last heard of, by name. No runtime is asked, so this never waits.
+    pub fn known_agents(&self) -> Vec<ListedAgent> {
+        let mut agents = self.catalog.matching(|_| true);
+        agents.sort_by_cached_key(|listed| {
+            (listed.agent.name.to_lowercase(), listed.agent.id.clone())
+        });
+        agents
+    }
+
+    /// The known agents that an id or a name may mean.
+    pub fn agents_called(&self, reference: &str) -> Vec<ListedAgent> {
+        self.catalog.candidates(reference)
+    }
+
+    /// The id stands in for the name of an agent that is no longer known.
+    pub fn agent_name(&self, id: &str) -> String {
+        let known = self.catalog.matching(|agent| agent.id == id).pop();
+        known.map_or_else(|| id.to_owned(), |listed| listed.agent.name)
+    }
+
+    /// Why a runtime did not answer when this process last asked it for its agents.
+    pub fn runtime_trouble(&self, runtime: &str) -> Option<String> {
+        self.catalog.shelves.read().get(runtime)?.trouble.clone()
     }
 
     /// The one agent that `reference` names, if the caller may spawn it.

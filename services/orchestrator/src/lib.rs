@@ -9,6 +9,7 @@ pub mod chat;
 pub mod cli;
 pub mod schedules;
 mod serve;
+pub mod ui;
 
 pub use cli::{Cli, run};
 pub use serve::{App, Settings};

@@ -69,6 +69,7 @@ pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow
     let served = server
         .readiness(move || std::future::ready(supervisor.readiness()))
         .keyless_routes(document)
+        .keyless_routes(crate::ui::routes(&app))
         .serve(routes.with_state(app.clone()), app.stop.clone())
         .await;
 

@@ -2,16 +2,18 @@
 //!
 //! An [`Engine`] is a [`Runtime`](bot_client::Runtime). It stores each step of a run before it takes
 //! the next, so any process can resume the run. It decides nothing about retries, and has no tools
-//! but those that act on the conversation: the rest are handed to it.
+//! but those that act on the conversation: the rest, [`tools`] among them, are handed to it.
 
 mod bots;
 mod conversation;
 mod engine;
+pub mod knowledge;
 pub mod model;
 mod run;
 mod strategy;
 mod text;
 mod toolbelt;
+pub mod tools;
 
 pub use bots::{Bot, Bots, CapabilityManifest, GENERAL_REACT, ROUTER};
 pub use engine::Engine;

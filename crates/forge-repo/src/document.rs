@@ -22,7 +22,8 @@ pub struct Document {
 }
 
 impl Document {
-    pub(crate) fn read(path: &str, on_disk: &Path) -> io::Result<Self> {
+    /// Reads a file of any name as text. `path` is what it is called in the repo.
+    pub fn read(path: &str, on_disk: &Path) -> io::Result<Self> {
         let file = std::fs::File::open(on_disk)?;
         let size = file.metadata()?.len();
         if size > MAX_FILE_BYTES as u64 {

@@ -64,6 +64,24 @@ impl Snapshot {
         }
     }
 
+    /// Every path that these documents include, at any depth, even where an expansion would fail:
+    /// the path of a missing file is among them.
+    pub fn included_by<'a>(
+        &self,
+        documents: impl IntoIterator<Item = &'a Arc<Document>>,
+    ) -> BTreeSet<String> {
+        let mut unread: Vec<_> = documents.into_iter().cloned().collect();
+        let mut included = BTreeSet::new();
+        while let Some(document) = unread.pop() {
+            for (_, path) in directives(document.body()) {
+                if paths::normalize(path).is_ok_and(|path| included.insert(path)) {
+                    unread.extend(self.includable(path).map(|(document, _)| document));
+                }
+            }
+        }
+        included
+    }
+
     fn includable(&self, path: &str) -> Result<(Arc<Document>, &str), IncludeFault> {
         let path = paths::normalize(path)?;
         let Some(file) = self.file(&path) else {

@@ -30,7 +30,7 @@ pub use snapshot::{Found, LookupError, Snapshot};
 pub use text::frontmatter::{Frontmatter, Problem};
 pub use text::markdown::{Passage, passages};
 pub use text::phase::read_phase;
-pub use text::words::words;
+pub use text::words::{stem, words};
 pub use tools::discovery_tools;
 pub use tree::File;
 

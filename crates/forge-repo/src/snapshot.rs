@@ -185,6 +185,22 @@ impl Snapshot {
         read.map(Ok).chain(folder.flat_map(|folder| self.unread_in(&folder.path)).map(Err))
     }
 
+    /// Each symlink that is followed, as its path and the real path of its target.
+    pub fn links(&self) -> impl Iterator<Item = (&str, &str)> {
+        fn real_path<'a>(root: &Folder, folder: &'a Folder) -> &'a str {
+            let inside = folder.on_disk.strip_prefix(&root.on_disk).ok();
+            inside.and_then(|path| path.to_str()).unwrap_or(&folder.path)
+        }
+        let root = &*self.tree;
+        self.tree.walk().filter(|folder| folder.has_links).flat_map(move |parent| {
+            let files = parent.files.iter().map(|file| (file.path(), file.real_path()));
+            let folders = parent.folders.iter().map(move |it| (&*it.path, real_path(root, it)));
+            files.chain(folders).filter(move |(path, target)| {
+                paths::split(target) != (real_path(root, parent), paths::split(path).1)
+            })
+        })
+    }
+
     /// The files and folders that could not be read at all.
     pub fn unread(&self) -> &[Warning] {
         &self.unread

@@ -44,6 +44,7 @@ macro_rules! text_id {
 }
 
 text_id!(JobId, "agt");
+text_id!(MemoryId, "mem");
 text_id!(TodoId, "tdi");
 text_id!(TodoListId, "tdl");
 text_id!(

@@ -117,7 +117,7 @@ impl Provider {
 }
 
 /// What went wrong underneath. The URL is left out, since it may hold a password.
-pub(super) fn root_cause(error: reqwest::Error) -> String {
+pub(crate) fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
     causes.last().map(ToString::to_string).unwrap_or_default()

@@ -125,7 +125,7 @@ impl ModelSettings {
     }
 }
 
-pub(super) fn given(value: Option<&str>) -> Option<&str> {
+pub(crate) fn given(value: Option<&str>) -> Option<&str> {
     value.map(str::trim).filter(|value| !value.is_empty())
 }
 

@@ -40,7 +40,7 @@ fn is_unspaced(c: char) -> bool {
 }
 
 /// A word without its English inflection, so that "invoices" finds "invoicing".
-pub(crate) fn stem(word: &str) -> &str {
+pub fn stem(word: &str) -> &str {
     fn strip<'a>(word: &'a str, endings: &[&str]) -> &'a str {
         let stripped = endings.iter().find_map(|ending| word.strip_suffix(ending));
         stripped.filter(|stem| stem.len() >= 3).unwrap_or(word)

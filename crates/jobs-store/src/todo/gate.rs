@@ -2,7 +2,7 @@
 //! a time is either open or approved and not yet passed.
 
 use crate::store::to_json;
-use crate::{Result, Store, TodoId};
+use crate::{JobId, Labels, NewTodo, Owner, Result, Store, TodoId, TodoKind};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct GateKey {
@@ -20,7 +20,47 @@ impl GateKey {
     }
 }
 
+impl NewTodo {
+    /// Adding it gives the gate that is open, or approved and not yet passed, if there is one.
+    pub fn gate(
+        owner: Owner,
+        job: Option<JobId>,
+        gate: &GateKey,
+        work_product: Option<String>,
+    ) -> Self {
+        let GateKey { department, project, phase } = gate;
+        Self {
+            kind: TodoKind::Gate,
+            blocker: format!("The project cannot leave {phase} until a person approves."),
+            job,
+            labels: Labels {
+                title: None,
+                department: Some(department.clone()),
+                project: Some(project.clone()),
+                phase: Some(phase.clone()),
+                work_product,
+            },
+            cause: Some(gate.cause()),
+            ..Self::task(owner, format!("🚫 Approve {phase} of {department}/{project}"))
+        }
+    }
+}
+
 impl Store {
+    /// Cancels these gates where they are open, and voids the approvals that are not yet spent.
+    pub async fn withdraw_gates(&self, gates: &[GateKey]) -> Result<()> {
+        let causes: Vec<_> = gates.iter().map(GateKey::cause).collect();
+        let query = sqlx::query!(
+            r#"UPDATE "TodoItem" SET "cause" = NULL, "updatedAt" = clock_timestamp(),
+                "status" = CASE WHEN "closedAt" IS NULL THEN 'cancelled' ELSE "status" END,
+                "closedAt" = coalesce("closedAt", now()),
+                "note" = concat_ws(' ', "note", '(Withdrawn: the project went back, or was moved.)')
+            WHERE "cause" = ANY($1)"#,
+            &causes,
+        );
+        self.bounded(query.execute(&self.pool)).await.map(drop)
+    }
+
     /// The gates that wait for a person, with the names as they were given.
     pub async fn open_gates(&self) -> Result<Vec<GateKey>> {
         let query = sqlx::query_as!(

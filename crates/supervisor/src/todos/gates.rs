@@ -1,6 +1,6 @@
 //! Human gates, for the code that moves a project from one phase to the next.
 
-use jobs_store::{GateKey, Labels, NewTodo, Todo, TodoId, TodoKind};
+use jobs_store::{GateKey, NewTodo, Todo, TodoId};
 
 use crate::spawn::check_labels;
 use crate::{Caller, Result, Supervisor};
@@ -40,22 +40,8 @@ impl Supervisor {
         gate: &GateKey,
         work_product: Option<String>,
     ) -> Result<Todo> {
-        let GateKey { department, project, phase } = gate;
-        let title = format!("🚫 Approve {phase} of {department}/{project}");
-        let todo = NewTodo {
-            kind: TodoKind::Gate,
-            blocker: format!("The project cannot leave {phase} until a person approves."),
-            job: caller.job.clone(),
-            labels: check_labels(Labels {
-                title: None,
-                department: Some(department.clone()),
-                project: Some(project.clone()),
-                phase: Some(phase.clone()),
-                work_product,
-            })?,
-            cause: Some(gate.cause()),
-            ..NewTodo::task(caller.owner.clone(), title)
-        };
+        let mut todo = NewTodo::gate(caller.owner.clone(), caller.job.clone(), gate, work_product);
+        todo.labels = check_labels(todo.labels)?;
         Ok(self.store.add_todo(&todo).await?.0)
     }
 }

@@ -75,6 +75,7 @@ pub enum CatchUp {
 pub enum Condition {
     OpenTodos,
     ActiveProjects,
+    NewMemories,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

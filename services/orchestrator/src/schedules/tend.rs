@@ -71,6 +71,9 @@ impl Schedules {
             Some(Condition::OpenTodos) if !store.has_open_agent_todo().await? => {
                 return Ok(Some("no agent has a todo that is open and not blocked".into()));
             }
+            Some(Condition::NewMemories) if store.owners_to_compact(1).await?.is_empty() => {
+                return Ok(Some("nobody has new memories to compact".into()));
+            }
             Some(Condition::ActiveProjects) => {
                 let (snapshot, gates) = (repo.sync().await, store.open_gates().await?);
                 let gated: HashSet<_> =

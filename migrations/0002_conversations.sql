@@ -16,6 +16,8 @@ CREATE TABLE "ConversationRun" (
 );
 
 CREATE INDEX "ConversationRun_conversationId_idx" ON "ConversationRun" ("conversationId", "createdAt");
+CREATE INDEX "ConversationRun_parentId_idx" ON "ConversationRun" ("parentId") WHERE "parentId" IS NOT NULL;
+CREATE INDEX "ConversationRun_jobId_idx" ON "ConversationRun" ("jobId");
 
 -- Only ever appended to. Step 0 holds the prompt.
 CREATE TABLE "ConversationStep" (

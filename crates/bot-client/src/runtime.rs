@@ -70,6 +70,9 @@ pub struct Agent {
     /// Policy fields of `spawn_agent` that apply where a spawn leaves them out.
     #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
     pub defaults: serde_json::Map<String, serde_json::Value>,
+    /// It is an exception in a runtime that honours overrides.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refuses_overrides: bool,
 }
 
 /// One run, named by ids that are stored before it starts.

@@ -96,6 +96,7 @@ pub struct JobFilter {
     pub bot_id: Option<String>,
     pub project: Option<String>,
     pub parent: Option<JobId>,
+    pub idempotency_key: Option<String>,
     pub before: Option<Cursor>,
 }
 
@@ -226,6 +227,7 @@ impl Store {
     ) -> Result<Vec<JobSummary>> {
         let (bot_id, project) =
             (filter.bot_id.as_deref().map(storable), filter.project.as_deref().map(storable));
+        let key = filter.idempotency_key.as_deref().map(storable);
         let query = sqlx::query!(
             r#"SELECT "id", "owner", "parentJobId" AS "parent: JobId", "botId" AS bot_id,
                 coalesce("title", substr("taskPrompt", 1, 120)) AS "title!", "project", "phase", "status", "activity",
@@ -234,7 +236,7 @@ impl Store {
             FROM "AgentJob"
             WHERE ($1::text IS NULL OR "owner" = $1) AND ($2::text IS NULL OR "status" = $2)
                 AND ($3::text IS NULL OR "botId" = $3) AND ($4::text IS NULL OR "project" = $4)
-                AND ($5::text IS NULL OR "parentJobId" = $5)
+                AND ($5::text IS NULL OR "parentJobId" = $5) AND ($13::text IS NULL OR "idempotencyKey" = $13)
                 AND ($6::timestamptz IS NULL OR ("createdAt", "id") < ($6, $7))
                 AND ($9::timestamptz IS NULL OR ("createdAt", "id") >= ($9, $10))
                 AND ($11::text IS NULL OR strpos(lower(concat_ws(E'\n', "title", substr("taskPrompt", 1, $12),
@@ -252,6 +254,7 @@ impl Store {
             horizon.map(|cursor| cursor.id.as_str()),
             text,
             int(crate::JobSearch::CHARS),
+            key.as_deref(),
         );
         let mut search = self.begin_search().await?;
         let rows = self.bounded(query.fetch_all(&mut *search)).await?;

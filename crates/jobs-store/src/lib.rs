@@ -22,6 +22,7 @@ mod mail;
 mod outbox;
 mod overview;
 mod presence;
+mod prune;
 mod runtime;
 mod schedule;
 mod store;
@@ -50,6 +51,7 @@ pub use mail::{ApprovalAnswer, Letter, Mailbox, Posting};
 pub use outbox::{Backlog, Content, Destination, JobEnd, Parcel, PendingDelivery};
 pub use overview::{JobSearch, RuntimeLoad, Tally};
 pub use presence::Presence;
+pub use prune::Pruned;
 pub use runtime::{AbortTurn, Advertisement, LearnedLimit, RuntimeRecord};
 pub use schedule::{
     KEPT_SLOTS, Notices, Pause, ScheduleRecord, Slot, SlotJob, SlotOrigin, SlotState,

@@ -3,6 +3,7 @@
 use std::ops::{Add, AddAssign};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// One thing that happened in a live run. Keep-alives and bookkeeping are not events.
@@ -71,7 +72,7 @@ pub struct ToolResult {
 }
 
 /// A request for a person's consent, on which a run is paused.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Approval {
     pub id: String,
     pub description: String,

@@ -39,6 +39,11 @@ impl Caller {
         Self { owner: Owner::operator(), is_operator: true, job: None, max_wait: DEFAULT_WAIT }
     }
 
+    /// How long the client says that it can wait.
+    pub fn stated_wait(headers: &HeaderMap) -> Option<Duration> {
+        headers.get(WAIT_HEADER)?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
+    }
+
     pub fn may_reach(&self, owner: &Owner) -> bool {
         self.is_operator || self.owner == *owner
     }
@@ -90,9 +95,7 @@ impl Supervisor {
                 ));
             }
         };
-        if let Some(seconds) = header(WAIT_HEADER).and_then(|wait| wait.parse().ok()) {
-            caller.max_wait = Duration::from_secs(seconds).min(MAX_WAIT);
-        }
+        caller.max_wait = Caller::stated_wait(headers).unwrap_or(DEFAULT_WAIT).min(MAX_WAIT);
         Ok(caller)
     }
 

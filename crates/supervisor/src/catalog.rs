@@ -1,10 +1,10 @@
 //! The agents of every runtime that any process has advertised, and who may spawn which.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bot_client::{Agent, Directory, LibreChat};
+use bot_client::{Agent, BotApi, Directory, LibreChat};
 use futures::future::join_all;
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
@@ -43,6 +43,13 @@ pub struct ListedAgent {
     pub honours_overrides: bool,
 }
 
+impl ListedAgent {
+    /// Whether it is run from here, and not through another orchestrator.
+    pub(crate) fn is_direct(&self) -> bool {
+        self.runtime != BotApi::NAME
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct AgentListing {
     /// Those that the caller may spawn, by name.
@@ -62,6 +69,8 @@ impl Catalog {
         served.iter().any(|name| name == runtime || name.split_once('/') == Some((runtime, agent)))
     }
 
+    /// An agent that is run directly hides the Bot API's agent of the same id. They are one and the
+    /// same where both sides share a LibreChat or a repo, or BOT_API_URL leads back here.
     fn matching(&self, matches: impl Fn(&Agent) -> bool) -> Vec<ListedAgent> {
         let mut found = Vec::new();
         for (runtime, Shelf { directory, honours_overrides, .. }) in self.shelves.read().iter() {
@@ -69,9 +78,12 @@ impl Catalog {
             found.extend(agents.filter(|agent| matches(agent)).map(|agent| ListedAgent {
                 runtime: runtime.clone(),
                 agent: agent.clone(),
-                honours_overrides: *honours_overrides,
+                honours_overrides: *honours_overrides && !agent.refuses_overrides,
             }));
         }
+        let direct = found.iter().filter(|listed| listed.is_direct());
+        let direct: HashSet<_> = direct.map(|listed| listed.agent.id.clone()).collect();
+        found.retain(|listed| listed.is_direct() || !direct.contains(&listed.agent.id));
         found
     }
 
@@ -103,8 +115,28 @@ impl Catalog {
 impl Supervisor {
     pub async fn list_agents(&self, caller: &Caller) -> AgentListing {
         self.refresh_catalog().await;
-        let mut warnings = self.catalog.troubles();
-        let mut agents = self.known_agents();
+        self.listing(caller, self.known_agents(), self.catalog.troubles())
+    }
+
+    /// The list for another orchestrator. It neither asks the Bot API nor waits for a refresh that
+    /// does, since that refresh may be the very one that is asking.
+    pub async fn list_direct_agents(&self, caller: &Caller) -> AgentListing {
+        let direct = self.runtimes.iter().filter(|served| served.runtime.name() != BotApi::NAME);
+        join_all(direct.map(|served| self.ask_for_directory(served))).await;
+        log_failure("read the runtimes", self.load_catalog().await);
+        let (mut agents, mut warnings) = (self.known_agents(), self.catalog.troubles());
+        agents.retain(ListedAgent::is_direct);
+        let relayed = self.catalog.shelves.read().get(BotApi::NAME).cloned().unwrap_or_default();
+        warnings.retain(|warning| Some(warning) != relayed.trouble.as_ref());
+        self.listing(caller, agents, warnings)
+    }
+
+    fn listing(
+        &self,
+        caller: &Caller,
+        mut agents: Vec<ListedAgent>,
+        mut warnings: Vec<String>,
+    ) -> AgentListing {
         let any_exist = !agents.is_empty();
         agents.retain(|listed| self.may_spawn(caller, listed));
         if agents.is_empty() && any_exist {
@@ -211,7 +243,7 @@ impl Supervisor {
             format!(" Nearest: {}.", describe(&known))
         };
         let message = format!(
-            "There is no agent `{reference:.100}`. Send an id or a name from list_agents.{nearest} \
+            "There is no agent `{reference:.100}`. Send the id or the name of a listed agent.{nearest} \
              A LibreChat agent must be shared with Forge's account."
         );
         Error::invalid(field, message)

@@ -7,7 +7,8 @@ use jobs_store::{
     ResultPage, Status, Ties,
 };
 use monitor_core::Stop;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
@@ -24,12 +25,27 @@ const OFFER_WAIT: Duration = Duration::from_secs(3);
 const OFFER_POLL: Duration = Duration::from_millis(25);
 
 /// How a message reaches its agent.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Delivery {
     /// The live run took it. Should the run end before it is read, the next turn brings it.
     Steered,
     NextTurn,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Words {
+    /// What to tell the agent.
+    message: Option<String>,
+    /// In place of a message, for a job whose activity is waiting_for_person: an operator's answer.
+    approval: Option<Answer>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Answer {
+    Approve,
+    Reject,
 }
 
 impl Supervisor {
@@ -52,6 +68,25 @@ impl Supervisor {
         self.hint_mail(self.store.order_stop(&job.id, &job.id, &Stop::Abort { reason }).await?);
         let onlooker = Caller { job: None, ..caller.clone() };
         self.check(&onlooker, job.id.as_str(), ABORT_WAIT, crate::Report::FIRST_PAGE).await
+    }
+
+    /// Passes on a message, or the answer to an approval.
+    pub async fn tell(
+        &self,
+        caller: &Caller,
+        reference: &str,
+        words: Words,
+    ) -> Result<(JobId, Delivery)> {
+        let message = words.message.unwrap_or_default();
+        match words.approval {
+            None => self.message(caller, reference, &message).await,
+            Some(answer) if message.trim().is_empty() => {
+                let job =
+                    self.answer_approval(caller, reference, answer == Answer::Approve).await?;
+                Ok((job, Delivery::Steered))
+            }
+            Some(_) => Err(Error::invalid("approval", "Send a message or an approval, not both.")),
+        }
     }
 
     /// The message is stored first, so it is delivered whatever happens next.

@@ -3,7 +3,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
-use bot_client::{LibreChat, LibreChatConfig};
+use bot_client::{BotApi, LibreChat, LibreChatConfig};
 use clap::{Args, value_parser};
 use jobs_store::{Limits, Store};
 use secrecy::{ExposeSecret, SecretString};
@@ -67,6 +67,21 @@ pub struct Settings {
 
     #[command(flatten)]
     pub librechat: LibreChatSettings,
+
+    #[command(flatten)]
+    pub bot_api: BotApiSettings,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Bot API")]
+pub struct BotApiSettings {
+    /// The address of another orchestrator, whose agents can then be run from here
+    #[arg(long, env = "BOT_API_URL", hide_env_values = true)]
+    pub bot_api_url: Option<Url>,
+
+    /// That orchestrator's FORGE_API_KEY
+    #[arg(long, env = "BOT_API_KEY", hide_env_values = true)]
+    pub bot_api_key: Option<SecretString>,
 }
 
 #[derive(Debug, Clone, Args)]
@@ -105,7 +120,7 @@ impl Settings {
 
     /// The remote runtimes that these settings name.
     pub fn remote_runtimes(&self, store: &Store) -> Result<Vec<ServedRuntime>> {
-        Ok(self.librechat.runtime(store)?.into_iter().collect())
+        Ok(self.librechat.runtime(store)?.into_iter().chain(self.bot_api.runtime()?).collect())
     }
 
     pub(crate) fn limits(&self) -> Limits {
@@ -147,5 +162,19 @@ impl LibreChatSettings {
             max_concurrent: NonZeroU32::new(self.librechat_max_concurrent),
             starts_per_minute: NonZeroU32::new(self.librechat_starts_per_minute),
         }))
+    }
+}
+
+impl BotApiSettings {
+    fn runtime(&self) -> Result<Option<ServedRuntime>> {
+        let refuse = |message: &str| Error::invalid("BOT_API_URL", message);
+        match (&self.bot_api_url, &self.bot_api_key) {
+            (None, None) => Ok(None),
+            (None, Some(_)) => Err(refuse("BOT_API_KEY is set, but BOT_API_URL is not.")),
+            (Some(url), key) => {
+                let api = BotApi::new(url, key.clone()).map_err(|fault| refuse(&fault.message))?;
+                Ok(Some(ServedRuntime::unlimited(Arc::new(api))))
+            }
+        }
     }
 }

@@ -34,6 +34,8 @@ pub struct SpawnRequest {
     pub idempotency_key: Option<String>,
     /// The caller is a supervisor itself and raises its own todos, so this job raises none.
     pub no_escalation: bool,
+    /// The caller is another orchestrator. A job takes one such hop at most, so none goes in circles.
+    pub direct_only: bool,
     /// For operators.
     pub overrides: Overrides,
     /// For operators: whose job it is, and so whose rights it has, if not the caller's.
@@ -144,6 +146,11 @@ impl Supervisor {
             }
         }
         check_overrides(caller, &request.overrides, &agents)?;
+        if request.direct_only && !agents[0].is_direct() {
+            let message = "That agent is reached only through this service's own BOT_API_URL, \
+                and a job is passed on once at most. Call the orchestrator that runs it.";
+            return Err(Error::invalid("agent_id", message));
+        }
 
         let parent = caller.job.clone().map(|id| Parent { id, detached: request.detach });
         let is_awaited_child = parent.as_ref().is_some_and(|parent| !parent.detached);

@@ -15,30 +15,39 @@ const MAX_TOOL_NAME_BYTES: usize = 200;
 const MAX_SCHEMA_BYTES: usize = 64 * 1024;
 
 /// The ranges are enforced by [`agent_tools::decode`].
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
+#[command(about = None, long_about = None, next_help_heading = "Policy")]
 pub struct Terms {
     /// Tools that the agent must call successfully before the job counts as completed.
     #[schemars(length(max = 50))]
+    #[arg(long, value_delimiter = ',')]
     pub required_tools: Option<Vec<String>>,
     /// Restart the agent after this many seconds with no progress. Not a limit on the whole job. Default 300.
     #[schemars(range(min = 1, max = WEEK_SECONDS))]
+    #[arg(long)]
     pub max_duration_seconds: Option<u32>,
     /// Restart the agent if one tool call takes longer than this. Default 900.
     #[schemars(range(min = 1, max = WEEK_SECONDS))]
+    #[arg(long)]
     pub tool_timeout_seconds: Option<u32>,
     /// The longest that one attempt may take. Default 3600.
     #[schemars(range(min = 1, max = WEEK_SECONDS))]
+    #[arg(long)]
     pub timeout_seconds: Option<u32>,
     /// How many repairs to try before giving up and telling a person. Default 3.
     #[schemars(range(min = 0, max = 20))]
+    #[arg(long)]
     pub max_retries: Option<u32>,
     /// The token budget of this job together with all that it spawns.
     #[schemars(range(min = 1, max = 1_000_000_000_000_u64))]
+    #[arg(long)]
     pub max_tokens: Option<u64>,
-    /// A JSON Schema that the answer must fit. You get the parsed value as `result`.
+    /// A JSON Schema that the answer must fit. The reply then holds its parsed value too.
+    #[arg(long)]
     pub result_schema: Option<Map<String, Value>>,
     /// Agents to move on to, in order, when an attempt has to start afresh.
     #[schemars(length(max = 10))]
+    #[arg(long, value_delimiter = ',')]
     pub fallback_agents: Option<Vec<String>>,
 }
 

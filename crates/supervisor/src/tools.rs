@@ -1,8 +1,10 @@
 //! The supervisor's operations as tools, for MCP and for built-in bots.
 
+mod agents;
 mod jobs;
 mod todos;
 
+pub use agents::agent_job_tools;
 pub use jobs::job_tools;
 pub use todos::todo_tools;
 

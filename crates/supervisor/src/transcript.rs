@@ -2,11 +2,23 @@
 
 use jobs_store::Job;
 use monitor_core::{Step, clip};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{Result, Supervisor};
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct TranscriptSize {
+    pub steps: u32,
+    pub text_bytes: usize,
+}
+
+impl TranscriptSize {
+    pub(crate) const FOR_A_MODEL: Self = Self { steps: 120, text_bytes: 1000 };
+    /// Several times what the default `maxSteps` makes, and longer texts than the journal keeps.
+    pub(crate) const WHOLE: Self = Self { steps: 5000, text_bytes: 64 * 1024 };
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct TranscriptMessage {
     pub attempt: u32,
     /// `user`, `assistant` or `tool`.
@@ -15,6 +27,8 @@ pub struct TranscriptMessage {
     pub tool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arguments: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub succeeded: Option<bool>,
     pub text: String,
 }
 
@@ -36,6 +50,7 @@ impl Supervisor {
                 role,
                 tool: None,
                 arguments: None,
+                succeeded: None,
                 text: clip(text, text_bytes).into(),
             };
             Some(match &entry.step {
@@ -43,7 +58,8 @@ impl Supervisor {
                 Step::Steered { text } => say("user", text),
                 Step::Answer { text } => say("assistant", text),
                 Step::Completed => say("assistant", job.result.as_deref().unwrap_or_default()),
-                Step::ToolClosed { name, arguments, output, .. } => TranscriptMessage {
+                Step::ToolClosed { name, arguments, output, succeeded, .. } => TranscriptMessage {
+                    succeeded: Some(*succeeded),
                     tool: Some(name.clone()),
                     arguments: Some(clip(arguments, text_bytes).into()),
                     ..say("tool", output)

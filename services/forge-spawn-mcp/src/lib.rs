@@ -14,7 +14,8 @@ const NAME: &str = env!("CARGO_PKG_NAME");
 
 /// Serves the MCP tools with which agents spawn other agents, and sees that work through.
 ///
-/// The tools are at /mcp and /mcp/todos. /health and /ready need no key. Each setting is a flag and a variable.
+/// The tools are at /mcp, /mcp/agents and /mcp/todos. /health and /ready need no key.
+/// Each setting is a flag and a variable.
 #[derive(Debug, Parser)]
 #[command(name = NAME, version)]
 pub struct Settings {
@@ -52,6 +53,7 @@ pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<
     let unnamed = if listen.api_key.is_some() { Unnamed::Nobody } else { Unnamed::Operator };
     let routes = Router::new()
         .route("/mcp", serve(&supervisor, tools::job_tools(&supervisor), unnamed))
+        .route("/mcp/agents", serve(&supervisor, tools::agent_job_tools(&supervisor), unnamed))
         .route("/mcp/todos", serve(&supervisor, tools::todo_tools(&supervisor), unnamed));
 
     let ready = supervisor.clone();

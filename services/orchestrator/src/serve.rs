@@ -8,6 +8,7 @@ use outbox::Outbox;
 use service_kit::{ApiKeys, CancellationToken, ListenSettings, Server};
 use supervisor::{ServedRuntime, Supervisor};
 
+use crate::retention::{self, Age};
 use crate::schedules::Schedules;
 use crate::{NAME, api, built_in};
 
@@ -16,6 +17,9 @@ use crate::{NAME, api, built_in};
 pub struct Settings {
     #[command(flatten)]
     pub listen: ListenSettings,
+    /// Remove jobs that ended longer ago than this, such as 90d [default: keep them all]
+    #[arg(long, env = "FORGE_RETENTION")]
+    pub retention: Option<Age>,
     #[command(flatten)]
     pub repo: RepoSettings,
     #[command(flatten)]
@@ -63,6 +67,10 @@ pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow
     let keys = settings.listen.api_key;
     let app = App { supervisor, repo, engine, has_model, schedules, keys, stop };
     built_in::equip(&app);
+
+    if let Some(age) = settings.retention {
+        app.supervisor.spawn_loop(retention::run(app.supervisor.store().clone(), age));
+    }
 
     let (routes, document) = api::routes().finish();
     let supervisor = app.supervisor.clone();

@@ -13,7 +13,8 @@ use uuid::Uuid;
 use super::Client;
 use super::content::{Message, is_id};
 use super::frames::{Last, Translator};
-use super::http::{Reply, in_time, unavailable};
+use super::http::LIBRECHAT;
+use crate::http::unavailable;
 use crate::{Attachment, Run, sse};
 
 /// 0.8.7 stores an aborted answer only after the run has gone. These are the waits between looks.
@@ -57,7 +58,7 @@ impl Client {
         let response = self.send(|| self.http.get(&path)).await?;
         let content_type = response.headers().get(CONTENT_TYPE);
         if !content_type.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
-            let mut reply = Reply::read(response).await?;
+            let mut reply = LIBRECHAT.read(response).await?;
             return if reply.is_not_found() { Ok(None) } else { Err(reply.fault()) };
         }
 
@@ -68,7 +69,7 @@ impl Client {
             last: None,
         });
         // The first frame is the snapshot, which says whose stream this is.
-        in_time(watch.read_frame()).await?;
+        LIBRECHAT.in_time(watch.read_frame()).await?;
         if matches!(watch.last, Some(Last::Foreign)) {
             return Ok(None);
         }

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::Client;
 use super::content::{ResumeState, is_id, steer_id, steer_text};
-use super::http::{TimedBody, permanent, unavailable, unavailable_for};
+use crate::http::{TimedBody, permanent, unavailable, unavailable_for};
 use crate::{AbortVerdict, Run};
 
 /// Steers and approvals count against LibreChat's 40 messages a minute, of which Forge's default

@@ -19,8 +19,9 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::LibreChatConfig;
-use super::http::{self, Http, Reply, permanent, unavailable, unavailable_for};
+use super::http::{Http, LIBRECHAT};
 use super::refusal::Refusal;
+use crate::http::{Reply, permanent, unavailable, unavailable_for};
 use crate::{LoginLock, LoginStore};
 
 /// One below LibreChat's limit, which leaves a login for the account's owner.
@@ -305,13 +306,13 @@ async fn open_session(request: RequestBuilder) -> Result<Result<Session, Reply>,
     }
 
     let now = SystemTime::now();
-    let response = http::send(request).await?;
+    let response = LIBRECHAT.send(request).await?;
     let cookies = response.headers().get_all(SET_COOKIE).iter();
     let cookie = cookies
         .filter_map(|cookie| cookie.to_str().ok()?.split(';').next())
         .find(|cookie| cookie.starts_with("refreshToken="))
         .map(str::to_owned);
-    let mut reply = Reply::read(response).await?;
+    let mut reply = LIBRECHAT.read(response).await?;
     let Ok(Granted { token, user }) = reply.success() else { return Ok(Err(reply)) };
     let life = token_life(&token).unwrap_or(USUAL_TOKEN_LIFE);
     let (renew_at, expires_at) = (now + life * 2 / 3, now + life);

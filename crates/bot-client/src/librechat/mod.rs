@@ -23,9 +23,10 @@ use serde::Deserialize;
 use url::Url;
 use uuid::Uuid;
 
-use self::http::{Http, Reply};
+use self::http::{Http, LIBRECHAT};
 use self::login::Login;
 use self::start::StartGate;
+use crate::http::{Error, Reply, unavailable};
 use crate::{
     AbortVerdict, Agent, Attachment, Capabilities, Directory, LoginStore, Run, Runtime, Start,
     StartError,
@@ -111,18 +112,18 @@ struct Client {
 impl Client {
     /// Sends a request as the account. If the token is turned down, it is renewed and the request
     /// is built and sent once more.
-    async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Response, http::Error> {
-        let session = self.login.session().await.map_err(http::Error::NotSent)?;
-        let response = http::send(request().bearer_auth(&session.token)).await?;
+    async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Response, Error> {
+        let session = self.login.session().await.map_err(Error::NotSent)?;
+        let response = LIBRECHAT.send(request().bearer_auth(&session.token)).await?;
         if response.status() != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
-        let session = self.login.replace(&session).await.map_err(http::Error::NotSent)?;
-        http::send(request().bearer_auth(&session.token)).await
+        let session = self.login.replace(&session).await.map_err(Error::NotSent)?;
+        LIBRECHAT.send(request().bearer_auth(&session.token)).await
     }
 
-    async fn call(&self, request: impl Fn() -> RequestBuilder) -> Result<Reply, http::Error> {
-        Reply::read(self.send(request).await?).await
+    async fn call(&self, request: impl Fn() -> RequestBuilder) -> Result<Reply, Error> {
+        LIBRECHAT.read(self.send(request).await?).await
     }
 
     async fn agents(&self) -> Result<Vec<Agent>, Fault> {
@@ -157,7 +158,7 @@ impl Client {
                 return Ok(agents);
             }
         }
-        Err(http::unavailable(format!(
+        Err(unavailable(format!(
             "LibreChat's list of agents did not end after {MAX_AGENT_PAGES} pages"
         )))
     }

@@ -6,7 +6,7 @@ use monitor_core::{Fault, FaultKind};
 use reqwest::StatusCode;
 use serde_json::Value;
 
-use super::http::{Reply, permanent, unavailable};
+use crate::http::{Reply, permanent, unavailable};
 use crate::{Limit, read_json};
 
 pub(super) enum Refusal {

@@ -10,8 +10,8 @@ use tokio::sync::Semaphore;
 use tokio::time::{timeout, timeout_at};
 
 use super::Client;
-use super::http::{self, Reply, TimedBody, permanent, unavailable_for};
 use super::refusal::Refusal;
+use crate::http::{self, Reply, TimedBody, permanent, unavailable_for};
 use crate::{Start, StartError};
 
 /// Well under the 20 refusals that bring a ban, even if every one of them is refused.

@@ -98,7 +98,7 @@ impl Bots {
             }
             let (id, name, description) =
                 (bot.id.clone(), bot.name.clone(), bot.description.clone());
-            Agent { id, name, description, defaults }
+            Agent { id, name, description, defaults, ..Agent::default() }
         });
         agents.collect()
     }

@@ -10,10 +10,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::tool;
-use crate::{Caller, Delivery, Error, Mode, Report, Result, SpawnRequest, Supervisor, Terms};
+use crate::transcript::TranscriptSize;
+use crate::{Caller, Error, Mode, Report, Result, SpawnRequest, Supervisor, Terms, Words};
 
-const TRANSCRIPT_STEPS: u32 = 120;
-const TRANSCRIPT_TEXT_BYTES: usize = 1000;
 const DESCRIPTION_BYTES: usize = 300;
 
 pub fn job_tools(supervisor: &Supervisor) -> Toolbox<Caller> {
@@ -169,10 +168,9 @@ async fn check_job(supervisor: Supervisor, caller: Caller, input: CheckJob) -> R
     let wait = Duration::from_secs(input.wait_seconds.unwrap_or_default().into());
     let page = ResultPage { offset: input.offset.unwrap_or_default(), ..Report::FIRST_PAGE };
     let checked = supervisor.check(&caller, input.job.get()?, wait, page).await?;
+    let size = TranscriptSize::FOR_A_MODEL;
     let messages = match input.include_messages {
-        Some(true) => Some(
-            supervisor.transcript(&checked.job, TRANSCRIPT_STEPS, TRANSCRIPT_TEXT_BYTES).await?,
-        ),
+        Some(true) => Some(supervisor.transcript(&checked.job, size.steps, size.text_bytes).await?),
         _ => None,
     };
     Ok(Report { messages, ..supervisor.report(checked, page).await? })
@@ -195,32 +193,12 @@ async fn abort_job(supervisor: Supervisor, caller: Caller, input: AbortJob) -> R
 struct MessageJob {
     #[serde(flatten)]
     job: JobReference,
-    /// What to tell the agent.
-    message: Option<String>,
-    /// In place of a message, for a job whose activity is waiting_for_person: an operator's answer.
-    approval: Option<Answer>,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Answer {
-    Approve,
-    Reject,
+    #[serde(flatten)]
+    words: Words,
 }
 
 async fn message_job(supervisor: Supervisor, caller: Caller, input: MessageJob) -> Result<Value> {
-    let reference = input.job.get()?;
-    let message = input.message.unwrap_or_default();
-    let (job_id, delivery) = match input.approval {
-        None => supervisor.message(&caller, reference, &message).await?,
-        Some(answer) if message.trim().is_empty() => (
-            supervisor.answer_approval(&caller, reference, answer == Answer::Approve).await?,
-            Delivery::Steered,
-        ),
-        Some(_) => {
-            return Err(Error::invalid("approval", "Send a message or an approval, not both."));
-        }
-    };
+    let (job_id, delivery) = supervisor.tell(&caller, input.job.get()?, input.words).await?;
     Ok(json!({ "job_id": job_id, "delivery": delivery }))
 }
 

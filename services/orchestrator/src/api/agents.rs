@@ -6,16 +6,22 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use bot_engine::{CapabilityManifest, Engine, Strategy};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use supervisor::{Caller, ListedAgent};
 
-use super::{Api, Path, Problem, Result};
+use super::{Api, Path, Problem, Query, Result};
 use crate::App;
 
 pub(super) fn routes(api: &mut Api) {
     api.get("/agents", "listAgents", "List the agents that the caller can run", list);
     api.get("/agents/{id}", "getBot", "Read a built-in bot, with its resolved prompt", bot);
     api.get("/tools", "listTools", "List the tools that built-in bots can have", tools);
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Filter {
+    /// Leave out the agents that this orchestrator reaches only through its own Bot API.
+    direct: Option<bool>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -66,8 +72,15 @@ struct ToolList {
     tools: Vec<Manifest>,
 }
 
-async fn list(State(app): State<App>, caller: Caller) -> Result<Json<AgentList>> {
-    let mut listing = app.supervisor.list_agents(&caller).await;
+async fn list(
+    State(app): State<App>,
+    caller: Caller,
+    Query(filter): Query<Filter>,
+) -> Result<Json<AgentList>> {
+    let mut listing = match filter.direct {
+        Some(true) => app.supervisor.list_direct_agents(&caller).await,
+        _ => app.supervisor.list_agents(&caller).await,
+    };
     let (bots, tools) = (app.engine.bots(), app.engine.tools().await);
     if caller.is_operator {
         listing.warnings.extend(bots.warnings().iter().map(ToString::to_string));

@@ -16,6 +16,8 @@ use tokio::time::timeout;
 use super::{Problem, Result};
 use crate::App;
 
+/// Railway's edge cuts a request that has been silent for five minutes.
+const MAX_WAIT: Duration = Duration::from_secs(240);
 const BODY_DEADLINE: Duration = Duration::from_secs(60);
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 
@@ -32,7 +34,9 @@ impl FromRequestParts<App> for Caller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        Ok(app.supervisor.identify(&parts.headers, Unnamed::Operator).await?)
+        let caller = app.supervisor.identify(&parts.headers, Unnamed::Operator).await?;
+        let max_wait = Self::stated_wait(&parts.headers).unwrap_or(MAX_WAIT).min(MAX_WAIT);
+        Ok(Self { max_wait, ..caller })
     }
 }
 

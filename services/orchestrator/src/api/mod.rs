@@ -2,9 +2,12 @@
 
 mod agents;
 mod chat;
+mod events;
 mod extract;
+mod jobs;
 mod openapi;
 mod problem;
+mod run;
 mod schedules;
 mod todos;
 
@@ -14,6 +17,8 @@ pub use problem::{Problem, Result};
 
 pub(crate) fn routes() -> Api {
     let mut api = Api::default();
+    run::routes(&mut api);
+    jobs::routes(&mut api);
     agents::routes(&mut api);
     chat::routes(&mut api);
     schedules::routes(&mut api);

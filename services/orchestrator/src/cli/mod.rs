@@ -1,7 +1,10 @@
 //! The command line. `serve` is the default, and the other commands talk to a running orchestrator.
 
 mod client;
+mod follow;
+mod jobs;
 mod output;
+mod run;
 mod schedules;
 mod todos;
 
@@ -27,6 +30,10 @@ pub struct Cli {
 pub enum Command {
     /// Run the service (the default)
     Serve(Box<Settings>),
+    /// Give a task to an agent and follow it. Exits with 0 if it completes, 3 if it fails, 4 if aborted
+    Run(Box<run::Run>),
+    /// List, show, steer and prune jobs
+    Jobs(Box<jobs::Jobs>),
     /// List, pause, resume and run schedules
     Schedules(schedules::SchedulesCommand),
     /// See what needs a person or waits for an agent, and answer it
@@ -35,6 +42,8 @@ pub enum Command {
 
 pub async fn run(cli: Cli, stop: CancellationToken) -> anyhow::Result<ExitCode> {
     match cli.command {
+        Command::Run(command) => Box::pin(command.run(&stop)).await,
+        Command::Jobs(command) => Box::pin(command.run(&stop)).await,
         Command::Todos(command) => interruptible(&stop, Box::pin(todos::run(*command))).await,
         Command::Serve(settings) => {
             Box::pin(serve(*settings, stop)).await.map(|()| ExitCode::SUCCESS)

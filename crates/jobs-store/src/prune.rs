@@ -43,6 +43,7 @@ impl Store {
                     SELECT array_agg(job."id") AS members, bool_and(
                         coalesce(job."completedAt" < $2, false) AND job."unheardAt" IS NULL
                         AND NOT EXISTS (SELECT FROM "TodoItem" WHERE "jobId" = job."id" AND "closedAt" IS NULL)
+                        AND NOT EXISTS (SELECT FROM "TodoItem" WHERE "claimedBy" = job."id" AND "closedAt" IS NULL)
                     ) AS spent
                     FROM (
                         SELECT "id", "completedAt", "unheardAt" FROM "AgentJob" WHERE "id" = root."id"

@@ -2,13 +2,15 @@
 
 use agent_tools::{JsonObject, camel_case, decode, schema_of};
 use bot_client::Overrides;
-use jobs_store::{Labels, Owner, storable};
+use jobs_store::{CompletionEvent, Labels, Owner, storable};
 use schemars::{JsonSchema, Schema};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{Caller, Error, JobView, Mode, Result, SpawnRequest, Supervisor, Terms, ViewOptions};
-use crate::{Receipt, Spawned};
+use crate::{
+    Caller, Error, JobView, Mode, Receipt, Result, SpawnRequest, Spawned, Supervisor, Terms,
+    ViewOptions,
+};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +42,10 @@ pub struct Order {
     conversation_id: Option<String>,
     /// Any text. Repeating a call with the same key gives the same job, not a second one.
     idempotency_key: Option<String>,
+    /// The id of the agent's todo that this job is to do. The job takes over its claim.
+    todo_id: Option<String>,
+    /// For operators, in mode "async": an Inngest event to send when the job ends.
+    completion_event: Option<CompletionEvent>,
     /// For operators: make it the operator's job, not the calling user's.
     run_as_forge_agent: Option<bool>,
     /// For operators: changes to a built-in bot, for this job only.
@@ -106,6 +112,8 @@ impl Order {
             idempotency_key: self.idempotency_key,
             overrides: self.overrides.unwrap_or_default().or(self.loose_overrides),
             owner: run_as_operator.then(Owner::operator),
+            completion_event: self.completion_event,
+            todo: given(self.todo_id).map(|id| id.trim().into()),
             ..SpawnRequest::default()
         })
     }

@@ -5,3 +5,8 @@ CREATE TABLE "LinkSecret" (
 );
 
 INSERT INTO "LinkSecret" DEFAULT VALUES;
+
+-- No runner takes up a blocked item, so it too waits for a person.
+CREATE VIEW "TodoForPerson" AS
+SELECT "id", "createdAt" FROM "TodoItem"
+WHERE "status" IN ('open', 'in_progress', 'blocked') AND ("assignee" = 'person' OR "status" = 'blocked');

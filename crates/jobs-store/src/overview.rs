@@ -1,10 +1,14 @@
-//! Questions about many jobs at once, for the dashboard.
+//! Questions about many jobs or todos at once, for the dashboard.
 //!
 //! Accepting and ending a job must stay cheap, so no counter or text index is kept for these. Each
 //! reads a bounded number of jobs, and lets its caller tell how far that reached.
 
+use sqlx::types::Json;
+
 use crate::store::name_of;
-use crate::{Cursor, JobFilter, JobId, JobSummary, Owner, Result, Store, Timestamp, storable};
+use crate::{
+    Cursor, JobFilter, JobId, JobSummary, Owner, Result, Store, Timestamp, Todo, storable,
+};
 
 /// The jobs that were created in one minute, as they stand now.
 #[derive(Debug, Clone, Copy)]
@@ -72,6 +76,31 @@ impl Store {
             FROM "AgentJob" WHERE "status" = 'running' GROUP BY "runtime""#,
         );
         self.bounded(query.fetch_all(&self.pool)).await
+    }
+
+    /// The todos that wait for a person, newest first.
+    pub async fn todos_for_people(&self, before: Option<&Cursor>, limit: u32) -> Result<Vec<Todo>> {
+        let query = sqlx::query_scalar!(
+            r#"SELECT to_json(item) AS "todo!: Json<Todo>" FROM "TodoItem" item JOIN (
+                SELECT "id" FROM "TodoForPerson" WHERE $1::timestamptz IS NULL OR ("createdAt", "id") < ($1, $2)
+                ORDER BY "createdAt" DESC, "id" DESC LIMIT $3
+            ) newest USING ("id") ORDER BY "createdAt" DESC, "id" DESC"#,
+            before.map(|cursor| cursor.created_at),
+            before.map(|cursor| cursor.id.as_str()),
+            i64::from(limit),
+        );
+        let mut search = self.begin_search().await?;
+        let todos = self.bounded(query.fetch_all(&mut *search)).await?;
+        Ok(todos.into_iter().map(|todo| todo.0).collect())
+    }
+
+    /// Counts no further than `limit`.
+    pub async fn count_todos_for_people(&self, limit: u32) -> Result<u64> {
+        let query = sqlx::query_scalar!(
+            r#"SELECT count(*) AS "count!" FROM (SELECT FROM "TodoForPerson" LIMIT $1) counted"#,
+            i64::from(limit),
+        );
+        Ok(self.bounded(query.fetch_one(&self.pool)).await?.unsigned_abs())
     }
 
     /// Looks for `text`, in any letter case, in the newest `reach` jobs that pass the filter.

@@ -8,15 +8,17 @@ use super::charts::Charts;
 use super::layout::{Frame, Section};
 use super::reply::Result;
 use super::widgets::{Tone, badge, empty, heading};
-use super::{jobs, words};
+use super::{jobs, todos, words};
 use crate::App;
 
+const TODOS_SHOWN: u32 = 5;
 const JOBS_SHOWN: u32 = 8;
 
 pub(super) async fn page(State(app): State<App>, frame: Frame) -> Result {
     let store = app.supervisor.store();
     let running = JobFilter { status: Some(Status::Running), ..JobFilter::default() };
-    let (running, loads, runtimes, charts) = tokio::try_join!(
+    let (todos, running, loads, runtimes, charts) = tokio::try_join!(
+        store.todos_for_people(None, TODOS_SHOWN),
         store.jobs(&running, JOBS_SHOWN),
         store.runtime_loads(),
         store.runtimes(),
@@ -27,6 +29,15 @@ pub(super) async fn page(State(app): State<App>, frame: Frame) -> Result {
 
     let content = html! {
         (heading("Home", "What needs you, and what your agents are doing."))
+        section #todos {
+            header.row {
+                h2 { "Needs you" }
+                @if !todos.is_empty() { a href="/ui/todos" { "All todos (" (frame.open_todos()) ")" } }
+            }
+            div.card.flush {
+                @if todos.is_empty() { (todos::all_clear()) } @else { (todos::list(&app, todos)) }
+            }
+        }
         section #running {
             header.row {
                 h2 { "Running now" }

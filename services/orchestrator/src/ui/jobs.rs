@@ -8,7 +8,7 @@ use serde::Deserialize;
 use supervisor::Caller;
 
 use super::layout::{Frame, Section};
-use super::reply::Result;
+use super::reply::{Result, cursor};
 use super::widgets::{empty, heading, href, job_path, status, when};
 use super::words;
 use crate::App;
@@ -127,9 +127,6 @@ impl Asked {
             let known = STATUSES.into_iter().find(|status| status.to_string() == name);
             known.ok_or_else(|| Problem::invalid("status", "Choose a status from the list."))
         });
-        let before = given(&self.before).map(|cursor| {
-            cursor.parse().map_err(|_| Problem::invalid("before", "Start from the newest jobs."))
-        });
         let agent =
             given(&self.agent).map(|agent| match &app.supervisor.agents_called(agent)[..] {
                 [only] => only.agent.id.clone(),
@@ -140,7 +137,7 @@ impl Asked {
             status: status.transpose()?,
             bot_id: agent,
             project: given(&self.project).map(Into::into),
-            before: before.transpose()?,
+            before: cursor(&self.before)?,
             ..JobFilter::default()
         })
     }

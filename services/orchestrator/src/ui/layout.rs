@@ -10,6 +10,8 @@ use super::reply::{Done, Refusal, Result};
 use super::{access, assets};
 use crate::App;
 
+const MOST_COUNTED: u32 = 99;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Section {
     Home,
@@ -40,6 +42,7 @@ pub(super) struct Frame {
     /// Or else the holder of a link, who may read one job and is shown no way to anything more.
     pub is_operator: bool,
     can_sign_out: bool,
+    /// Counted to just past [`MOST_COUNTED`].
     open_todos: u64,
     done: Option<Done>,
     events: String,
@@ -57,7 +60,7 @@ impl FromRequestParts<App> for Frame {
         Ok(Self {
             is_operator,
             can_sign_out: app.keys.is_some(),
-            open_todos: 0,
+            open_todos: app.supervisor.store().count_todos_for_people(MOST_COUNTED + 1).await?,
             done: Query::<Told>::try_from_uri(&parts.uri).ok().map(|told| told.done),
             events: "/ui/events".into(),
         })
@@ -68,6 +71,14 @@ impl Frame {
     /// Has the page follow a narrower stream of events than that of all jobs.
     pub(super) fn following(self, events: String) -> Self {
         Self { events, ..self }
+    }
+
+    /// How many todos wait for a person: `7`, or `99+`.
+    pub(super) fn open_todos(&self) -> String {
+        match self.open_todos > MOST_COUNTED.into() {
+            true => format!("{MOST_COUNTED}+"),
+            false => self.open_todos.to_string(),
+        }
     }
 
     pub(super) fn page(&self, section: Section, title: &str, content: &Markup) -> Response {
@@ -99,7 +110,7 @@ impl Frame {
                             svg.icon viewBox="0 0 24 24" aria-hidden="true" { path d=(icon) {} }
                             (name)
                             @if section == Section::Todos && self.open_todos > 0 {
-                                span.count { (super::words::capped(self.open_todos, 99)) }
+                                span.count { (self.open_todos()) }
                             }
                         }
                     }

@@ -16,8 +16,10 @@ mod live;
 mod markdown;
 mod projects;
 mod reply;
+mod schedules;
 mod session;
 mod sign_in;
+mod todos;
 mod widgets;
 mod words;
 
@@ -43,6 +45,8 @@ pub(crate) fn routes(app: &App) -> Router {
         .route("/ui/jobs", get(jobs::page))
         .route("/ui/projects", get(projects::page))
         .merge(job::actions::routes())
+        .merge(todos::routes())
+        .merge(schedules::routes())
         .merge(bots::routes())
         .route("/ui/{*unknown}", any(reply::no_such_page))
         .route_layer(from_fn_with_state(app.clone(), sign_in::require));

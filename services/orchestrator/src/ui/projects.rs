@@ -1,25 +1,28 @@
 //! The repo's projects, by phase.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use axum::extract::State;
-use axum::response::Response;
 use forge_repo::{Project, Snapshot, fold};
+use jobs_store::GateKey;
 use maud::{Markup, html};
 
 use super::layout::{Frame, Section};
-use super::widgets::{empty, heading, href, warning};
+use super::reply::Result;
+use super::widgets::{Tone, badge, empty, heading, href, warning};
 use crate::App;
 
-pub(super) async fn page(State(app): State<App>, frame: Frame) -> Response {
+pub(super) async fn page(State(app): State<App>, frame: Frame) -> Result {
+    let gates = app.supervisor.store().open_gates().await?;
+    let gates: HashSet<_> = gates.iter().map(GateKey::cause).collect();
     let content = html! {
         (heading("Projects", "Where each project of the repo stands."))
         @match &app.repo {
-            Some(repo) => (board(&repo.snapshot())),
+            Some(repo) => (board(&repo.snapshot(), &gates)),
             None => div.card { (no_repo()) },
         }
     };
-    frame.page(Section::Projects, "Projects", &content)
+    Ok(frame.page(Section::Projects, "Projects", &content))
 }
 
 pub(super) fn no_repo() -> Markup {
@@ -30,7 +33,7 @@ pub(super) fn no_repo() -> Markup {
     empty("Forge has no repo", &advice)
 }
 
-fn board(snapshot: &Snapshot) -> Markup {
+fn board(snapshot: &Snapshot, gates: &HashSet<String>) -> Markup {
     // Phases are free text, so their order is unknown, except that finished ones come last.
     let mut phases = BTreeMap::<_, Vec<&Project>>::new();
     for project in snapshot.projects() {
@@ -54,14 +57,19 @@ fn board(snapshot: &Snapshot) -> Markup {
                         h2 { (projects[0].phase.as_deref().unwrap_or("No phase")) }
                         span.muted { (projects.len()) }
                     }
-                    @for project in projects { (card(project)) }
+                    @for project in projects { (card(project, gates)) }
                 }
             }
         }
     }
 }
 
-fn card(project: &Project) -> Markup {
+fn card(project: &Project, gates: &HashSet<String>) -> Markup {
+    let gate = project.phase.clone().map(|phase| GateKey {
+        department: project.department.clone(),
+        project: project.name.clone(),
+        phase,
+    });
     html! {
         article.card.tile {
             h3 { (project.name) }
@@ -69,7 +77,10 @@ fn card(project: &Project) -> Markup {
                 span { (project.department) }
                 span { a href=(href("/ui/jobs", [("project", project.name.as_str())])) { "Jobs" } }
             }
-            @for problem in &project.warnings { (warning(problem.to_string())) }
+            @if gate.is_some_and(|gate| gates.contains(&gate.cause())) {
+                a href="/ui/todos" { (badge(Tone::Warn, "Waits for approval")) }
+            }
+            @for problem in &project.warnings { (warning(&problem.cause)) }
         }
     }
 }

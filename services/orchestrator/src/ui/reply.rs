@@ -7,10 +7,12 @@ use axum::http::header::REFERER;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
+use jobs_store::Cursor;
 use maud::html;
 use serde::{Deserialize, Serialize};
 
 use super::layout;
+use super::widgets::href;
 use crate::api::Problem;
 
 pub(super) type Result<T = Response> = std::result::Result<T, Refusal>;
@@ -33,6 +35,8 @@ pub(super) enum Done {
     Approved,
     Rejected,
     Resolved,
+    Unblocked,
+    Queued,
     Paused,
     Resumed,
 }
@@ -80,19 +84,22 @@ impl Done {
             Self::Aborted => "The job is aborted.",
             Self::Stopping => "The job is being stopped.",
             Self::AlreadyEnded => "The job had already ended.",
-            Self::Retried => "This is the retry, as a new job.",
+            Self::Retried => "The job runs again, as a new job.",
             Self::Steered => "The agent has your message.",
             Self::MessageKept => "The agent gets your message on its next turn.",
             Self::Approved => "Approved.",
             Self::Rejected => "Rejected.",
             Self::Resolved => "The todo is resolved.",
+            Self::Unblocked => "The todo is open to agents again.",
+            Self::Queued => "It runs when the run before it has ended.",
             Self::Paused => "The schedule is paused.",
             Self::Resumed => "The schedule is resumed.",
         }
     }
 
     pub(super) fn then_show(self, path: &str) -> Redirect {
-        Redirect::to(&format!("{path}?done={}", super::words::name_of(self)))
+        let joint = if path.contains('?') { '&' } else { '?' };
+        Redirect::to(&format!("{path}{joint}done={}", super::words::name_of(self)))
     }
 }
 
@@ -107,9 +114,21 @@ impl<S: Sync> FromRequestParts<S> for Back {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> std::result::Result<Self, Infallible> {
         let referer = parts.headers.get(REFERER).and_then(|it| Uri::try_from(it.as_bytes()).ok());
-        let page = referer.as_ref().and_then(|referer| own_page(referer.path()));
-        Ok(Self(page.unwrap_or("/ui").to_owned()))
+        let Some(page) = referer.filter(|referer| own_page(referer.path()).is_some()) else {
+            return Ok(Self("/ui".into()));
+        };
+        let parameters = url::form_urlencoded::parse(page.query().unwrap_or_default().as_bytes());
+        let kept: Vec<_> = parameters.filter(|(name, _)| name != "done").collect();
+        Ok(Self(href(page.path(), kept.iter().map(|(name, value)| (&**name, &**value)))))
     }
+}
+
+/// Where a list goes on, as an "Older" link has it. Empty for the first page.
+pub(super) fn cursor(before: &str) -> Result<Option<Cursor>> {
+    let cursor = (!before.is_empty()).then(|| before.parse()).transpose();
+    cursor.map_err(|_| {
+        Problem::invalid("before", "The list has no such page. Start from its first.").into()
+    })
 }
 
 /// `address`, if it is safe to redirect to.

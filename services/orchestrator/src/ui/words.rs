@@ -25,11 +25,6 @@ pub(super) fn rounded(count: u64) -> String {
     format!("{}{suffix}", (count as f64 / unit * 10.0).round() / 10.0)
 }
 
-/// `99+`
-pub(super) fn capped(count: u64, most: u64) -> String {
-    if count > most { format!("{most}+") } else { count.to_string() }
-}
-
 /// `1 job`, `2 jobs`
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })

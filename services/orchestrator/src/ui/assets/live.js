@@ -125,11 +125,12 @@ function tell(words, isFailure) {
 /**
  * A refusal leaves the form as it was typed.
  * @param {HTMLFormElement} form
+ * @param {HTMLElement | null} button
  * @returns {Promise<void>}
  */
-async function send(form) {
+async function send(form, button) {
   const body = new URLSearchParams();
-  for (const [name, value] of new FormData(form)) {
+  for (const [name, value] of new FormData(form, button)) {
     if (typeof value === "string") body.append(name, value);
   }
   const answer = await load(form.action, { method: "POST", body }).catch(() => undefined);
@@ -155,7 +156,7 @@ document.addEventListener("submit", (event) => {
   if (sending.has(form)) return;
   sending.add(form);
   document.body.classList.add("sending");
-  void send(form).finally(() => {
+  void send(form, event.submitter).finally(() => {
     sending.delete(form);
     document.body.classList.remove("sending");
   });

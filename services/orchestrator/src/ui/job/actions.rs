@@ -42,7 +42,7 @@ pub(super) fn abort_form(id: &JobId) -> Markup {
     }
 }
 
-pub(in crate::ui) fn retry_form(id: &JobId) -> Markup {
+pub(super) fn retry_form(id: &JobId) -> Markup {
     action(&format!("{}/retry", job_path(id)), "Retry the job", "primary")
 }
 

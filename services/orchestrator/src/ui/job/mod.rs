@@ -17,13 +17,14 @@ use jobs_store::{Attempt, Job, ResultPage, Status, TreeNode};
 use maud::{Markup, html};
 use monitor_core::{Intervention, Policy, clip};
 use serde::Deserialize;
+use supervisor::todos::TodoItem;
 use supervisor::{Caller, Spec};
 
 use self::history::History;
 use super::layout::{Frame, Section};
 use super::reply::{Refusal, Result};
 use super::widgets::{Tone, job_path, status, when};
-use super::{live, markdown, words};
+use super::{live, markdown, todos, words};
 use crate::App;
 
 /// Any more of an answer is a link away, as plain text.
@@ -41,6 +42,8 @@ struct View<'a> {
     attempts: Vec<Attempt>,
     history: History,
     below: Vec<TreeNode>,
+    /// The one that its failure raised, while that is open.
+    todo: Option<TodoItem>,
 }
 
 #[derive(Deserialize)]
@@ -72,18 +75,22 @@ async fn page(
         return Ok(Redirect::to(&path).into_response());
     }
     let store = app.supervisor.store();
-    let (request, attempts, history, below) = tokio::try_join!(
+    let (request, attempts, history, below, todo) = tokio::try_join!(
         store.job_request(&job.id),
         store.attempts(&job.id),
         History::load(store, &job, asked.until),
         store.descendants(&job.id, MAX_TREE_NODES),
+        store.failure_todo(&job.id),
     )?;
     let (task, spec) = request.ok_or_else(no_such_job)?;
     let policy = serde_json::from_str::<Spec>(&spec).unwrap_or_default().policy;
 
+    let todo = todo.filter(|todo| !todo.status.is_finished());
+    let todo = todo.map(|todo| app.supervisor.show_todo(todo));
     let is_operator = frame.is_operator;
     let frame = frame.following(format!("{path}/events"));
-    let view = View { app: &app, is_operator, job, path, task, policy, attempts, history, below };
+    let view =
+        View { app: &app, is_operator, job, path, task, policy, attempts, history, below, todo };
     Ok(frame.page(Section::Jobs, &view.title(), &view.render()))
 }
 
@@ -155,10 +162,11 @@ impl View<'_> {
                 }
                 @if *is_operator {
                     div #actions.buttons {
-                        @match job.status {
-                            Status::Running => (actions::abort_form(&job.id)),
-                            Status::Failed | Status::Aborted => (actions::retry_form(&job.id)),
-                            Status::Completed => {}
+                        @match (job.status, &self.todo) {
+                            (Status::Running, _) => (actions::abort_form(&job.id)),
+                            (_, Some(todo)) => (todos::answers(todo)),
+                            (Status::Failed | Status::Aborted, _) => (actions::retry_form(&job.id)),
+                            (Status::Completed, _) => {}
                         }
                     }
                 }

@@ -1,0 +1,215 @@
+//! Todos, and the answers that a person can give them.
+
+use axum::extract::{Path, Query, State};
+use axum::response::Redirect;
+use axum::routing::{get, post};
+use axum::{Form, Router};
+use jobs_store::{Assignee, Cursor, Todo, TodoFilter, TodoKind, TodoStatus};
+use maud::{Markup, html};
+use monitor_core::clip;
+use serde::{Deserialize, Serialize};
+use supervisor::Caller;
+use supervisor::todos::{Action, TodoChange, TodoItem};
+
+use super::layout::{Frame, Section};
+use super::reply::{Back, Done, Result, cursor};
+use super::widgets::{
+    Tone, badge, empty, heading, href, job_path, segment, typed_text, when, work_product,
+};
+use super::{markdown, words};
+use crate::App;
+use crate::api::Problem;
+
+const PAGE_TODOS: u32 = 30;
+const BLOCKER_BYTES: usize = 2000;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Tab {
+    #[default]
+    People,
+    Agents,
+    Closed,
+}
+
+const TABS: [(Tab, &str); 3] =
+    [(Tab::People, "For people"), (Tab::Agents, "For agents"), (Tab::Closed, "Closed")];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Asked {
+    tab: Tab,
+    before: String,
+}
+
+/// Each button sends either an action or a status.
+#[derive(Deserialize)]
+struct Answer {
+    answer: Option<Action>,
+    status: Option<TodoStatus>,
+    note: Option<String>,
+}
+
+pub(super) fn routes() -> Router<App> {
+    Router::new().route("/ui/todos", get(page)).route("/ui/todos/{id}", post(answer))
+}
+
+async fn page(State(app): State<App>, frame: Frame, Query(asked): Query<Asked>) -> Result {
+    let (store, after) = (app.supervisor.store(), cursor(&asked.before)?);
+    let filter = |assignee, statuses: &[TodoStatus]| TodoFilter {
+        assignee,
+        statuses: statuses.to_vec(),
+        after: after.clone(),
+        ..TodoFilter::default()
+    };
+    let limit = PAGE_TODOS + 1;
+    let mut todos = match asked.tab {
+        Tab::People => store.todos_for_people(after.as_ref(), limit).await?,
+        Tab::Agents => {
+            store.todos(&filter(Some(Assignee::Agent), &TodoStatus::UNFINISHED), limit).await?
+        }
+        Tab::Closed => {
+            store.todos(&filter(None, &[TodoStatus::Done, TodoStatus::Cancelled]), limit).await?
+        }
+    };
+    let has_more = todos.len() > PAGE_TODOS as usize;
+    todos.truncate(PAGE_TODOS as usize);
+    let last = todos.last().filter(|_| has_more);
+    let older = last.map(|todo| Cursor { created_at: todo.created_at, id: todo.id.to_string() });
+    let address =
+        |tab, before: &str| href("/ui/todos", [("tab", &*words::name_of(tab)), ("before", before)]);
+
+    let content = html! {
+        (heading("Todos", "Failures, approvals, gates and tasks, newest first."))
+        nav.tabs aria-label="Kinds of todo" {
+            @for (tab, name) in TABS {
+                a href=(address(tab, "")) aria-current=[(tab == asked.tab).then_some("page")] { (name) }
+            }
+        }
+        div #todos.card.flush {
+            @match asked.tab {
+                _ if !todos.is_empty() => (list(&app, todos)),
+                Tab::People => (all_clear()),
+                Tab::Agents => (empty("No work waits for an agent", &html! {
+                    "Queue some with the " code { "createTodoItem" } " tool or " code { "POST /todos" } "."
+                })),
+                Tab::Closed => (empty("Nothing is closed yet", &html! { "Todos move here once they are dealt with." })),
+            }
+        }
+        @if let Some(older) = older {
+            div.buttons { a.button rel="next" href=(address(asked.tab, &older.to_string())) { "Older" } }
+        }
+    };
+    Ok(frame.page(Section::Todos, "Todos", &content))
+}
+
+async fn answer(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    back: Back,
+    Form(Answer { answer: action, status, note }): Form<Answer>,
+) -> Result<Redirect> {
+    let done = match (action, status) {
+        (Some(Action::Approve), _) => Done::Approved,
+        (Some(Action::Reject), _) => Done::Rejected,
+        (Some(Action::Retry), _) => Done::Retried,
+        (Some(Action::Abort), _) => Done::Aborted,
+        (None, Some(TodoStatus::Open)) => Done::Unblocked,
+        (None, Some(_)) => Done::Resolved,
+        (None, None) => {
+            return Err(Problem::invalid("answer", "Press one of the todo’s buttons.").into());
+        }
+    };
+    let change = TodoChange {
+        action,
+        status,
+        note: note.as_deref().map(typed_text),
+        ..TodoChange::default()
+    };
+    app.supervisor.update_todo(&Caller::operator(), &id, change).await?;
+    Ok(back.with(done))
+}
+
+pub(super) fn all_clear() -> Markup {
+    empty("Nothing needs you", &html! { "When a job fails or an approval is due, it shows here." })
+}
+
+pub(super) fn list(app: &App, todos: Vec<Todo>) -> Markup {
+    html! { ul.items { @for todo in todos { (item(&app.supervisor.show_todo(todo))) } } }
+}
+
+fn item(item: &TodoItem) -> Markup {
+    let todo = &item.todo;
+    let (tone, kind) = standing(todo);
+    let place = [&todo.department, &todo.project, &todo.phase].into_iter().flatten();
+    html! {
+        li.todo id=(todo.id) {
+            div.about {
+                // The badge says what the sign in a title would.
+                h3 { (badge(tone, kind)) " " (todo.title.trim_start_matches(['🚫', ' '])) }
+                @if let Some(blocker) = &todo.blocker { p.verbatim { (clip(blocker, BLOCKER_BYTES)) } }
+                @if let Some(description) = &todo.description {
+                    details { summary.more { "Description" } (markdown::render(description)) }
+                }
+                @if let Some(note) = &todo.note { p.verbatim.muted { "Note: " (note) } }
+                p.meta {
+                    span { (when(todo.created_at)) }
+                    @for name in place { span { (name) } }
+                    @if let Some(closer) = &todo.closed_by { span { "closed by " (closer) } }
+                    @if let Some(place) = &todo.work_product { span { (work_product(place)) } }
+                    @if let Some(job) = todo.holder().or(todo.job_id.as_ref()) {
+                        span { a href=(job_path(job)) { "See the job" } }
+                    }
+                }
+            }
+            @if !todo.status.is_finished() { (answers(item)) }
+        }
+    }
+}
+
+pub(super) fn answers(TodoItem { todo, actions, .. }: &TodoItem) -> Markup {
+    html! {
+        form.buttons method="post" action={ "/ui/todos/" (segment(todo.id.as_str())) } data-in-place {
+            // In a one-line field, Enter would press the first button.
+            @if todo.kind == TodoKind::Gate {
+                textarea name="note" rows="1" placeholder="Note (optional)" aria-label="Note" {}
+            }
+            @for (place, action) in actions.iter().enumerate() {
+                button.primary[place == 0] name="answer" value=(words::name_of(action)) {
+                    (match action {
+                        Action::Approve => "Approve",
+                        Action::Reject => "Reject",
+                        Action::Retry => "Retry the job",
+                        Action::Abort => "Abort the job",
+                    })
+                }
+            }
+            @if todo.status == TodoStatus::Blocked && todo.assignee == Assignee::Agent {
+                button.primary name="status" value=(TodoStatus::Open) { "Unblock" }
+            }
+            @if !matches!(todo.kind, TodoKind::Gate | TodoKind::Approval) {
+                button name="status" value=(TodoStatus::Done) { "Resolve" }
+            }
+        }
+    }
+}
+
+fn standing(todo: &Todo) -> (Tone, &'static str) {
+    use jobs_store::Resolution::{Aborted, Approved, Rejected, Retried};
+
+    match (todo.resolution, todo.status, todo.kind) {
+        (Some(Approved), ..) => (Tone::Good, "Approved"),
+        (Some(Rejected), ..) => (Tone::Plain, "Rejected"),
+        (Some(Retried), ..) => (Tone::Good, "Retried"),
+        (Some(Aborted), ..) => (Tone::Plain, "Aborted"),
+        (_, TodoStatus::Done, _) => (Tone::Good, "Done"),
+        (_, TodoStatus::Cancelled, _) => (Tone::Plain, "Cancelled"),
+        (_, TodoStatus::InProgress, _) => (Tone::Busy, "In progress"),
+        (_, TodoStatus::Blocked, _) => (Tone::Bad, "Blocked"),
+        (.., TodoKind::Failure) => (Tone::Bad, "Failure"),
+        (.., TodoKind::Notice) => (Tone::Bad, "Notice"),
+        (.., TodoKind::Gate) => (Tone::Warn, "Gate"),
+        (.., TodoKind::Approval) => (Tone::Warn, "Approval"),
+        (.., TodoKind::Task) => (Tone::Plain, "Task"),
+    }
+}

@@ -98,8 +98,8 @@ impl Runtime for BotApi {
                 Err(unavailable(format!("The Bot API lists no agent: {warning:.300}")))
             }
             _ => Ok(Directory {
-                account_id: None,
                 agents: agents.into_iter().map(Into::into).collect(),
+                ..Directory::default()
             }),
         }
     }

@@ -1,5 +1,6 @@
 //! The contract between the supervisor and whatever runs agents.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -59,6 +60,9 @@ pub struct Directory {
     /// The user id under which the runtime's agents call Forge's tools, if they do so from outside.
     pub account_id: Option<String>,
     pub agents: Vec<Agent>,
+    /// Agents that exist and cannot run, by their id in lower case, each with the reason.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unusable: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -141,7 +141,8 @@ impl Runtime for Engine {
     }
 
     async fn directory(&self) -> Result<Directory, Fault> {
-        Ok(Directory { account_id: None, agents: self.bots().agents() })
+        let bots = self.bots();
+        Ok(Directory { account_id: None, agents: bots.agents(), unusable: bots.unusable() })
     }
 
     async fn start(&self, start: &Start<'_>) -> Result<(), StartError> {

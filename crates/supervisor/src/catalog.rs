@@ -99,6 +99,11 @@ impl Catalog {
         })
     }
 
+    fn why_unusable(&self, id: &str) -> Option<String> {
+        let (shelves, id) = (self.shelves.read(), id.to_lowercase());
+        shelves.values().find_map(|shelf| shelf.directory.as_ref()?.unusable.get(&id).cloned())
+    }
+
     fn troubles(&self) -> Vec<String> {
         let shelves = self.shelves.read();
         if shelves.is_empty() {
@@ -223,6 +228,9 @@ impl Supervisor {
     }
 
     fn unknown_agent(&self, caller: &Caller, reference: &str, field: &'static str) -> Error {
+        if let Some(why) = self.catalog.why_unusable(reference).filter(|_| caller.is_operator) {
+            return Error::invalid(field, format!("`{reference}` cannot run: {why}"));
+        }
         let troubles = self.catalog.troubles();
         if !troubles.is_empty() {
             return Error::Unavailable(format!(

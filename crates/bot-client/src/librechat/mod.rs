@@ -78,7 +78,8 @@ impl Runtime for LibreChat {
         let agents = self.0.agents().await?;
         // Any status answer shows the version, even for a conversation that does not exist.
         self.0.status(Uuid::new_v4()).await?;
-        Ok(Directory { account_id: Some(self.0.login.session().await?.user_id.clone()), agents })
+        let account_id = Some(self.0.login.session().await?.user_id.clone());
+        Ok(Directory { account_id, agents, ..Directory::default() })
     }
 
     async fn start(&self, start: &Start<'_>) -> Result<(), StartError> {

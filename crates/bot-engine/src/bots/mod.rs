@@ -103,6 +103,11 @@ impl Bots {
         agents.collect()
     }
 
+    pub(crate) fn unusable(&self) -> BTreeMap<String, String> {
+        let bots = self.bots.iter();
+        bots.filter_map(|(id, bot)| Some((id.clone(), bot.as_ref().err()?.clone()))).collect()
+    }
+
     /// A bare handle means the bot's own group. A clone that cannot run does not stop its master.
     fn fallback(&self, of: &Bot, name: &str) -> Option<String> {
         let ids = [name.to_owned(), format!("{}/{name}", of.group())];

@@ -90,7 +90,7 @@ impl Chat<'_> {
         if last.status == Status::Running {
             match supervisor.message(self.caller, last.id.as_str(), message).await {
                 Ok((job_id, _)) => {
-                    let bot_id = self.holder(&last).await?;
+                    let bot_id = self.app.holder_of(&last).await?;
                     return Ok(Sent { job_id, conversation_id: last.conversation_id, bot_id });
                 }
                 // It has ended meanwhile.
@@ -100,14 +100,14 @@ impl Chat<'_> {
                 Err(refusal) => return Err(refusal),
             }
         }
-        self.spawn(self.holder(&last).await?, Some(&last), message).await
+        self.spawn(self.app.holder_of(&last).await?, Some(&last), message).await
     }
 
     /// The conversation with up to `limit` of its turns.
     pub async fn read(&self, conversation: &str, limit: usize) -> Result<Conversation> {
         let store = self.app.supervisor.store();
         let last = self.last_turn(conversation, ResultPage::WHOLE).await?;
-        let (id, bot_id) = (last.conversation_id, self.holder(&last).await?);
+        let (id, bot_id) = (last.conversation_id, self.app.holder_of(&last).await?);
         let (mut turns, mut next) = (Vec::new(), Some(last));
         while turns.len() < limit
             && let Some(job) = next.take()
@@ -188,11 +188,6 @@ impl Chat<'_> {
             job = self.app.supervisor.find(self.caller, &conversation, page).await?;
         }
         Ok(job)
-    }
-
-    async fn holder(&self, turn: &Job) -> Result<String> {
-        let holder = self.app.supervisor.store().conversation_bot(turn.conversation_id).await?;
-        Ok(holder.unwrap_or_else(|| turn.bot_id.clone()))
     }
 
     async fn spawn(&self, bot_id: String, after: Option<&Job>, message: &str) -> Result<Sent> {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bot_engine::knowledge::Knowledge;
+use bot_engine::tools::{ToolSettings, writes_to_repo};
 use bot_engine::{Engine, ModelSettings, Models};
 use forge_repo::{Repo, RepoSettings};
 use outbox::Outbox;
@@ -27,6 +29,8 @@ pub struct Settings {
     #[command(flatten)]
     pub models: ModelSettings,
     #[command(flatten)]
+    pub tools: ToolSettings,
+    #[command(flatten)]
     pub outbox: outbox::Settings,
 }
 
@@ -38,6 +42,7 @@ pub struct App {
     /// It runs jobs only if a model is configured.
     pub engine: Engine,
     pub has_model: bool,
+    pub knowledge: Knowledge,
     pub schedules: Schedules,
     pub keys: Option<ApiKeys>,
     /// Cancelled when the service is told to stop. Streams end on it, so that they move to a replica.
@@ -52,6 +57,7 @@ pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow
     let Some(repo) = stop.run_until_cancelled(Repo::open(&settings.repo)).await.transpose()? else {
         return Ok(());
     };
+    let knowledge = Knowledge::new(store.clone(), repo.clone(), models.clone());
     let engine = Engine::new(store.clone(), repo.clone(), models);
     let has_model = settings.models.is_configured();
     if has_model {
@@ -61,12 +67,14 @@ pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow
     let supervisor =
         Supervisor::start(NAME, settings.supervision, store, runtimes, stop.clone()).await?;
     outbox.start(&supervisor).await;
-    // No bot has a tool that writes to the repo.
-    let writes_to_repo = Arc::new(|_: &str| false);
-    let schedules = Schedules::start(supervisor.clone(), repo.clone(), writes_to_repo).await;
+    let bots = engine.clone();
+    let writes =
+        Arc::new(move |id: &str| bots.bots().find(id).is_ok_and(|bot| writes_to_repo(&bot)));
+    let schedules = Schedules::start(supervisor.clone(), repo.clone(), writes).await;
     let keys = settings.listen.api_key;
-    let app = App { supervisor, repo, engine, has_model, schedules, keys, stop };
-    built_in::equip(&app);
+    let app = App { supervisor, repo, engine, has_model, knowledge, schedules, keys, stop };
+    let equipping = Box::pin(built_in::equip(&app, &settings.tools));
+    app.stop.run_until_cancelled(equipping).await.transpose()?;
 
     if let Some(age) = settings.retention {
         app.supervisor.spawn_loop(retention::run(app.supervisor.store().clone(), age));
@@ -78,6 +86,7 @@ pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow
         .readiness(move || std::future::ready(supervisor.readiness()))
         .keyless_routes(document)
         .keyless_routes(crate::ui::routes(&app))
+        .keyless_routes(api::sockets(&app))
         .serve(routes.with_state(app.clone()), app.stop.clone())
         .await;
 

@@ -75,7 +75,6 @@ struct TurnView {
 
 #[derive(Serialize, JsonSchema)]
 struct GateList {
-    #[schemars(with = "Vec<agent_tools::JsonObject>")]
     gates: Vec<TodoItem>,
 }
 

@@ -9,7 +9,7 @@ use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, NoContent, Response};
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use jobs_store::{JobId, ResultPage, Status, Timestamp};
 use monitor_core::{Activity, Entry};
 use serde_json::{Value, json};
@@ -50,19 +50,28 @@ pub(super) async fn follow(
         // The client has had `end`. Only this status keeps a browser from connecting again.
         return Ok(Events(NoContent.into_response()));
     }
-    let (changes, stop) = (app.supervisor.subscribe(&job.id), app.stop.clone());
-    let follower =
-        Follower { app, caller, job: job.id, changes, sent, activity: None, has_ended: false };
-    let batches = stream::unfold(follower, |mut follower| async {
-        Some((stream::iter(follower.next().await?), follower))
-    });
-    let events = batches.flatten().map(Ok::<_, Infallible>).take_until(stop.cancelled_owned());
+    let events = of_job(&app, &caller, job.id, sent).map(|data| Ok::<_, Infallible>(event(&data)));
     Ok(Events(Sse::new(events).keep_alive(KeepAlive::default()).into_response()))
 }
 
+/// The events that follow number `sent`. If they stop before `end`, the client is to resume.
+pub(super) fn of_job(
+    app: &App,
+    caller: &Caller,
+    job: JobId,
+    sent: u32,
+) -> impl Stream<Item = Value> + use<> {
+    let (changes, stop) = (app.supervisor.subscribe(&job), app.stop.clone());
+    let (app, caller) = (app.clone(), caller.clone());
+    let follower = Follower { app, caller, job, changes, sent, activity: None, has_ended: false };
+    let batches = stream::unfold(follower, |mut follower| async {
+        Some((stream::iter(follower.next().await?), follower))
+    });
+    batches.flatten().take_until(stop.cancelled_owned())
+}
+
 impl Follower {
-    /// `None` closes the stream. Before `end`, that tells the client to resume.
-    async fn next(&mut self) -> Option<Vec<Event>> {
+    async fn next(&mut self) -> Option<Vec<Value>> {
         while !self.has_ended {
             let events = self.read().await.ok()?;
             if !events.is_empty() {
@@ -73,7 +82,7 @@ impl Follower {
         None
     }
 
-    async fn read(&mut self) -> supervisor::Result<Vec<Event>> {
+    async fn read(&mut self) -> supervisor::Result<Vec<Value>> {
         let supervisor = &self.app.supervisor;
         let job = supervisor.find(&self.caller, self.job.as_str(), ResultPage::NONE).await?;
         let unsent = job.ledger.journal_length().saturating_sub(self.sent);
@@ -86,29 +95,33 @@ impl Follower {
 
         self.has_ended = job.status != Status::Running;
         let event = if self.has_ended {
-            let end =
-                json!({ "type": "end", "jobId": job.id, "status": job.status, "error": job.error });
-            Some(event("end", &end).id(self.sent.saturating_add(1).to_string()))
+            Some(json!({
+                "type": "end", "number": self.sent.saturating_add(1),
+                "jobId": job.id, "status": job.status, "error": job.error,
+            }))
         } else {
             let is_new = std::mem::replace(&mut self.activity, job.activity) != job.activity;
-            is_new.then(|| {
-                event("activity", &json!({ "type": "activity", "activity": job.activity }))
-            })
+            is_new.then(|| json!({ "type": "activity", "activity": job.activity }))
         };
         Ok(event.into_iter().collect())
     }
 }
 
-fn step_event(entry: &Entry) -> Event {
+fn step_event(entry: &Entry) -> Value {
     let mut step = with_camel_case_keys(json!(entry.step));
     step["number"] = entry.number.into();
     step["attempt"] = entry.attempt.into();
     step["at"] = json!(Timestamp::from(entry.at));
-    event(entry.step.kind(), &step).id(entry.number.to_string())
+    step
 }
 
-fn event(name: &str, data: &Value) -> Event {
-    Event::default().event(name).data(data.to_string())
+fn event(data: &Value) -> Event {
+    let name = data["type"].as_str().unwrap_or_default();
+    let event = Event::default().event(name).data(data.to_string());
+    match data["number"].as_u64() {
+        Some(number) => event.id(number.to_string()),
+        None => event,
+    }
 }
 
 fn with_camel_case_keys(value: Value) -> Value {

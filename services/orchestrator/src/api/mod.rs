@@ -5,15 +5,22 @@ mod chat;
 mod events;
 mod extract;
 mod jobs;
+mod knowledge;
 mod openapi;
 mod problem;
+mod routing;
 mod run;
 mod schedules;
 mod todos;
 
+use axum::Router;
+use axum::routing::get;
 pub use extract::{Body, Path, Query};
 pub use openapi::{Api, Created, Describe, Operation};
 pub use problem::{Problem, Result};
+
+use crate::App;
+use crate::ui::access::key_or_session;
 
 pub(crate) fn routes() -> Api {
     let mut api = Api::default();
@@ -21,7 +28,15 @@ pub(crate) fn routes() -> Api {
     jobs::routes(&mut api);
     agents::routes(&mut api);
     chat::routes(&mut api);
+    knowledge::routes(&mut api);
+    routing::routes(&mut api);
     schedules::routes(&mut api);
     todos::routes(&mut api);
     api
+}
+
+/// These admit whom they should by themselves, since a browser's WebSocket cannot send a key.
+pub(crate) fn sockets(app: &App) -> Router {
+    let routes = Router::new().route("/ws/agent", get(routing::socket));
+    key_or_session(routes, app).with_state(app.clone())
 }

@@ -27,7 +27,7 @@ struct Run {
     direct: Option<bool>,
 }
 
-struct IdempotencyKey(Option<String>);
+pub(super) struct IdempotencyKey(pub Option<String>);
 
 async fn run(
     State(app): State<App>,

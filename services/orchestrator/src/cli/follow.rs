@@ -21,6 +21,9 @@ const ABORTED: u8 = 4;
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(120);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
+/// The line to show for a step, if any.
+type Describe = fn(&Value) -> Option<String>;
+
 pub(super) async fn follow(
     client: &Client,
     id: &str,
@@ -29,7 +32,7 @@ pub(super) async fn follow(
     note(&format!("job {id}"));
     let goes_on =
         format!("The job goes on: see `jobs watch {id}`, or stop it with `jobs abort {id}`");
-    let job = match stop.run_until_cancelled(until_ended(client, id)).await {
+    let job = match stop.run_until_cancelled(until_ended(client, id, describe)).await {
         Some(Ok(job)) => job,
         Some(Err(error)) => bail!("{error:#}. {goes_on}"),
         None => {
@@ -46,10 +49,10 @@ pub(super) async fn follow(
 }
 
 /// Resumes through cut streams and restarts, and returns the job once it has ended.
-async fn until_ended(client: &Client, id: &str) -> Result<Value> {
+pub(super) async fn until_ended(client: &Client, id: &str, describe: Describe) -> Result<Value> {
     let (mut last_step, mut out_of_reach_since) = (0, None);
     loop {
-        match read_stream(client, id, &mut last_step).await {
+        match read_stream(client, id, &mut last_step, describe).await {
             Ok(Some(job)) => return Ok(job),
             Ok(None) => out_of_reach_since = None,
             Err(error) => match out_of_reach_since {
@@ -66,7 +69,12 @@ async fn until_ended(client: &Client, id: &str) -> Result<Value> {
 }
 
 /// `None` if the stream was cut.
-async fn read_stream(client: &Client, id: &str, last_step: &mut u64) -> Result<Option<Value>> {
+async fn read_stream(
+    client: &Client,
+    id: &str,
+    last_step: &mut u64,
+    describe: Describe,
+) -> Result<Option<Value>> {
     let request = client.request(Method::GET, &["jobs", id, "events"]);
     let response = client.send(request.header("Last-Event-ID", *last_step)).await?;
     let mut events = sse::events(response.bytes_stream());
@@ -83,7 +91,7 @@ async fn read_stream(client: &Client, id: &str, last_step: &mut u64) -> Result<O
     Ok(None)
 }
 
-fn describe(step: &Value) -> Option<String> {
+pub(super) fn describe(step: &Value) -> Option<String> {
     let field = |name| format!("{:.500}", cell(&step[name]));
     Some(match step["type"].as_str()? {
         "activity" if step["activity"] == "queued" => "queued".into(),

@@ -1,7 +1,10 @@
 //! The command line. `serve` is the default, and the other commands talk to a running orchestrator.
 
+mod bots;
+mod chat;
 mod client;
 mod follow;
+mod init;
 mod jobs;
 mod output;
 mod run;
@@ -14,6 +17,7 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 use service_kit::CancellationToken;
 
 pub use self::client::{Client, ClientSettings};
+pub use self::init::write_starter_repo;
 pub use self::output::{Table, cell, print, printable};
 use crate::serve::serve;
 use crate::{NAME, Settings};
@@ -30,6 +34,12 @@ pub struct Cli {
 pub enum Command {
     /// Run the service (the default)
     Serve(Box<Settings>),
+    /// Write the starter repo to a folder, overwriting nothing
+    Init(init::Init),
+    /// Talk with the bots, and answer their gates
+    Chat(chat::Chat),
+    /// List the agents, or show a bot's resolved prompt
+    Bots(bots::Bots),
     /// Give a task to an agent and follow it. Exits with 0 if it completes, 3 if it fails, 4 if aborted
     Run(Box<run::Run>),
     /// List, show, steer and prune jobs
@@ -42,6 +52,9 @@ pub enum Command {
 
 pub async fn run(cli: Cli, stop: CancellationToken) -> anyhow::Result<ExitCode> {
     match cli.command {
+        Command::Init(command) => command.run().map(|()| ExitCode::SUCCESS),
+        Command::Chat(command) => Box::pin(command.run(&stop)).await,
+        Command::Bots(command) => interruptible(&stop, command.run()).await,
         Command::Run(command) => Box::pin(command.run(&stop)).await,
         Command::Jobs(command) => Box::pin(command.run(&stop)).await,
         Command::Todos(command) => interruptible(&stop, Box::pin(todos::run(*command))).await,

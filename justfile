@@ -25,3 +25,11 @@ lint:
 # Run every check, as CI does
 ci:
     .ci/run
+
+# Measure the release build; see docs/performance.md
+bench *arguments:
+    cargo build --release && target/release/forge-dev bench {{ arguments }}
+
+# Check the SQL against the migrations, and rewrite the offline query data
+prepare-sql:
+    crates/jobs-store/prepare-sql

@@ -3,6 +3,7 @@
 //! The program links every service and runs itself again to be one, so a single build gives real
 //! processes that can be killed: see [`ServiceName::command`].
 
+mod bench;
 mod env_file;
 mod job;
 mod librechat_yaml;
@@ -38,6 +39,8 @@ struct Arguments {
 enum Command {
     /// Test Forge against a real LibreChat
     Live(Box<live::Settings>),
+    /// Measure the release build; see docs/performance.md
+    Bench(bench::Settings),
     /// Be one of the services
     #[command(hide = true, disable_help_flag = true)]
     Service {
@@ -59,6 +62,9 @@ pub fn main() -> ExitCode {
         None => service_kit::run(async |stop| local::run(local, stop).await),
         Some(Command::Live(settings)) => {
             service_kit::run(async |stop| live::run(*settings, stop).await)
+        }
+        Some(Command::Bench(settings)) => {
+            service_kit::run(async |stop| bench::run(settings, stop).await)
         }
         Some(Command::Service { name, arguments }) => name.run(arguments),
     }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod bot_tools;
 mod bots;
 mod compaction;
 mod handover;

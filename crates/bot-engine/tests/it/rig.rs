@@ -132,37 +132,7 @@ impl Rig {
 
     /// The first run of a new job.
     pub(crate) async fn new_run(&self) -> Run {
-        let [conversation_id, request_id, response_id] = [(); 3].map(|()| Uuid::new_v4());
-        let (runtime, bot_id, parent_id) = (Engine::NAME.into(), "any".into(), None);
-        let job = NewJob {
-            ties: jobs_store::Ties::default(),
-            id: JobId::generate(),
-            owner: Owner::operator(),
-            parent: None,
-            task: String::new(),
-            labels: Labels::default(),
-            metadata: json!({}),
-            idempotency: None,
-            max_tokens: None,
-            spec: "{}".into(),
-            attempt: PlannedAttempt {
-                runtime,
-                bot_id,
-                conversation_id,
-                parent_id,
-                request_id,
-                response_id,
-            },
-        };
-        self.store.accept(&job, &Limits::default(), None).await.unwrap();
-        Run {
-            job_id: job.id.to_string(),
-            epoch: 0,
-            conversation_id,
-            parent_id,
-            request_id,
-            response_id,
-        }
+        new_run_of(&self.store, Owner::operator()).await
     }
 
     pub(crate) fn following(run: &Run) -> Run {
@@ -258,6 +228,40 @@ impl Watch {
         let event = tokio::time::timeout(PATIENCE, self.events.next()).await;
         self.seen.push(event.expect("the run fell silent")?);
         self.seen.last()
+    }
+}
+
+pub(crate) async fn new_run_of(store: &Store, owner: Owner) -> Run {
+    let [conversation_id, request_id, response_id] = [(); 3].map(|()| Uuid::new_v4());
+    let (runtime, bot_id, parent_id) = (Engine::NAME.into(), "any".into(), None);
+    let job = NewJob {
+        ties: jobs_store::Ties::default(),
+        id: JobId::generate(),
+        owner,
+        parent: None,
+        task: String::new(),
+        labels: Labels::default(),
+        metadata: json!({}),
+        idempotency: None,
+        max_tokens: None,
+        spec: "{}".into(),
+        attempt: PlannedAttempt {
+            runtime,
+            bot_id,
+            conversation_id,
+            parent_id,
+            request_id,
+            response_id,
+        },
+    };
+    store.accept(&job, &Limits::default(), None).await.unwrap();
+    Run {
+        job_id: job.id.to_string(),
+        epoch: 0,
+        conversation_id,
+        parent_id,
+        request_id,
+        response_id,
     }
 }
 

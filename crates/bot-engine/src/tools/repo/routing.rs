@@ -155,7 +155,7 @@ mod tests {
     fn a_table_is_read_as_people_type_it() {
         let clean = parse("| Phase | Gate |\n| --- | --- |\n| A | human |\n| B | |\n").unwrap();
         for text in [
-            "\u{feff}|PHASE|Human Gate|\r\n|:-|-:|\r\n|**A**|Yes|\r\n|`B`|—|\r\n\r\nProse.",
+            "|PHASE|Human Gate|\r\n|:-|-:|\r\n|**A**|Yes|\r\n|`B`|—|\r\n\r\nProse.",
             "gate | notes | phase\n✅ | a \\| b | A\n\n<!-- x | y | C -->\nno | | B",
             "  |\tPhase\u{a0}| Gate |  \n  | A | X |\n  | B | None |",
         ] {

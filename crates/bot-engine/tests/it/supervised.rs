@@ -18,8 +18,11 @@ struct Arguments {
 }
 
 async fn supervise(rig: &Rig, url: &str) -> Supervisor {
+    supervisor_of(vec![ServedRuntime::unlimited(Arc::new(rig.engine.clone()))], url).await
+}
+
+pub(crate) async fn supervisor_of(runtimes: Vec<ServedRuntime>, url: &str) -> Supervisor {
     let Arguments { settings } = Arguments::parse_from(["test", "--db-url", url]);
-    let runtimes = vec![ServedRuntime::unlimited(Arc::new(rig.engine.clone()))];
     let (store, stop) = (Store::new(url).unwrap(), CancellationToken::new());
     let supervisor = Supervisor::start("test", settings, store, runtimes, stop).await.unwrap();
     eventually("the supervisor to be ready", async || supervisor.readiness().ok()).await;

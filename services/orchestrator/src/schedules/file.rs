@@ -234,6 +234,25 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn the_starter_repos_schedules_load() {
+        let folder = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../deploy/starter-repo/Forge/Configs/Schedules"
+        );
+        let conditions =
+            ["Project_Runner", "Task_Runner", "Memory_Compaction", "Infrastructure_Check"].map(
+                |name| {
+                    let document =
+                        Document::read(name, format!("{folder}/{name}.md").as_ref()).unwrap();
+                    Schedule::read(name, &document, document.body()).unwrap().when
+                },
+            );
+        let hourly_and_daily =
+            [Condition::ActiveProjects, Condition::OpenTodos, Condition::NewMemories];
+        assert_eq!(conditions[..3], hourly_and_daily.map(Some));
+    }
+
+    #[test]
     fn fields_are_read_as_people_write_them() {
         let clean = schedule(
             "cron: \"*/5 * * * *\"\ntimezone: America/New_York\ncatch_up: all\nwhen: open-todos\n\

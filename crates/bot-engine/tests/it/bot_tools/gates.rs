@@ -2,9 +2,11 @@ use std::os::unix::fs::symlink;
 
 use bot_engine::tools::ROUTING_TABLE;
 use serde_json::{Value, json};
-use sqlx::{Connection, PgConnection};
+use supervisor::Caller;
+use supervisor::tools::todo_tools;
 
 use super::Workshop;
+use crate::supervised::supervisor_of;
 
 const FOLDER: &str = "Operations/Projects/Onboarding_Guide";
 const PHASE_FILE: &str = "Operations/Projects/Onboarding_Guide/Phase.md";
@@ -38,15 +40,16 @@ impl Workshop {
         gates.iter().map(|gate| format!("{} {}", gate.project, gate.phase)).collect()
     }
 
-    /// Leaves the rows as a person's approval does.
+    /// As a person would.
     async fn approve(&self) {
-        let approval = r#"UPDATE "TodoItem" SET "status" = 'done', "resolution" = 'approved', "closedAt" = now()
-            WHERE "closedAt" IS NULL"#;
-        let mut connection = PgConnection::connect(&self.db_url).await.unwrap();
-        assert_eq!(
-            sqlx::query(approval).execute(&mut connection).await.unwrap().rows_affected(),
-            1
-        );
+        let (supervisor, person) =
+            (supervisor_of(Vec::new(), &self.db_url).await, Caller::operator());
+        let tools = todo_tools(&supervisor);
+        let open = json!({ "kind": "gate", "status": "unfinished" });
+        let gates = tools.call("findTodoItems", person.clone(), open).await.unwrap();
+        let approval = json!({ "id": gates["items"][0]["id"], "action": "approve" });
+        tools.call("updateTodoItem", person, approval).await.unwrap();
+        supervisor.shut_down().await;
     }
 }
 
@@ -173,4 +176,29 @@ async fn the_table_is_the_users_and_a_broken_one_stops_every_phase_change() {
     std::fs::remove_file(shop.path(ROUTING_TABLE)).unwrap();
     shop.refuses("advance_phase", to("Done"), "it is missing").await;
     shop.call("write_file", write(PHASE_FILE, "Vision\n\nA note.")).await;
+}
+
+#[tokio::test]
+async fn in_a_managed_clone_the_remotes_phase_counts_and_a_failed_push_keeps_the_approval() {
+    let origin = Workshop::at("Vision").await;
+    let git = |arguments: &str| {
+        let mut git = std::process::Command::new("git");
+        git.args(["-c", "user.name=t", "-c", "user.email=t@t"]).args(arguments.split(' '));
+        assert!(
+            git.current_dir(origin.repo.root()).output().unwrap().status.success(),
+            "{arguments}"
+        );
+    };
+    ["init", "add .", "commit -m first"].into_iter().for_each(git);
+    let url = format!("file://{}", origin.repo.root().display());
+    let shop = Workshop::on(&url, Default::default(), Default::default()).await;
+    origin.save(PHASE_FILE, "Phase: Plan_Eval").await;
+    git("commit -am later");
+
+    shop.refuses("advance_phase", to("Execute"), "past the human gate Plan_Eval").await;
+    shop.approve().await;
+    shop.refuses("advance_phase", to("Execute"), "nothing was saved").await;
+    git("config receive.denyCurrentBranch updateInstead");
+    shop.call("advance_phase", to("Execute")).await;
+    assert_eq!(origin.read(PHASE_FILE), "Phase: Execute");
 }

@@ -39,7 +39,7 @@ struct Workshop {
     /// Who calls: at first a job of the operator, and a bot with no grants.
     context: ToolContext,
     compactions: Arc<Mutex<Vec<Compaction>>>,
-    _folder: TempDir,
+    _folder: Option<TempDir>,
 }
 
 impl Workshop {
@@ -48,13 +48,17 @@ impl Workshop {
     }
 
     async fn with(settings: ToolSettings, models: ModelSettings) -> Self {
+        let folder = TempDir::new().unwrap();
+        let root = folder.path().join("repo");
+        copy(Path::new(STARTER_REPO), &root);
+        Self { _folder: Some(folder), ..Self::on(root.to_str().unwrap(), settings, models).await }
+    }
+
+    async fn on(repo: &str, settings: ToolSettings, models: ModelSettings) -> Self {
         let db_url = Postgres::shared().await.database().await;
         let store = Store::new(&db_url).unwrap();
         store.migrate().await.unwrap();
-        let folder = TempDir::new().unwrap();
-        copy(Path::new(STARTER_REPO), &folder.path().join("repo"));
-        let repo =
-            Repo::open(&RepoSettings::new(folder.path().join("repo"))).await.unwrap().unwrap();
+        let repo = Repo::open(&RepoSettings::new(repo)).await.unwrap().unwrap();
         let models = Arc::new(Models::new(&models).unwrap());
         let knowledge = Knowledge::new(store.clone(), Some(repo.clone()), models);
         let compactions = Arc::<Mutex<Vec<_>>>::default();
@@ -64,7 +68,7 @@ impl Workshop {
             async { Ok(JobId::generate()) }
         });
         let (tools, context) = (tools.await.unwrap(), job_of(&store, "operator").await);
-        Self { tools, knowledge, store, db_url, repo, context, compactions, _folder: folder }
+        Self { tools, knowledge, store, db_url, repo, context, compactions, _folder: None }
     }
 
     async fn act_for(&mut self, owner: &str) {

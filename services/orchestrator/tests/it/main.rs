@@ -3,4 +3,6 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod harness;
+mod outbox;
 mod service;
+mod todos;

@@ -84,7 +84,7 @@ pub(crate) async fn tie(connection: &mut PgConnection, job: &NewJob) -> sqlx::Re
         r#"UPDATE "TodoItem"
         SET "status" = 'in_progress', "claimedBy" = $2, "dispatched" = true, "updatedAt" = clock_timestamp()
         WHERE "id" = $1 AND "assignee" || '' = 'agent'
-            AND ("status" = 'open' OR "status" = 'in_progress' AND "claimedBy" IS NOT DISTINCT FROM $3)"#,
+            AND ("status" || '' = 'open' OR "status" || '' = 'in_progress' AND "claimedBy" IS NOT DISTINCT FROM $3)"#,
         todo.as_str(),
         job.id.as_str(),
         job.parent.as_ref().map(|parent| parent.id.as_str()),

@@ -18,10 +18,11 @@ impl Todo {
 
 impl Store {
     /// The todo that a job's failure raised.
+    // `|| ''` keeps the plan off the index of kinds, which would read every failure.
     pub async fn failure_todo(&self, job: &JobId) -> Result<Option<Todo>> {
         let query = sqlx::query_scalar!(
             r#"SELECT to_json(item) AS "todo!: Json<Todo>" FROM "TodoItem" item
-            WHERE "jobId" = $1 AND "kind" = 'failure'"#,
+            WHERE "jobId" = $1 AND "kind" || '' = 'failure'"#,
             job.as_str(),
         );
         Ok(self.bounded(query.fetch_optional(&self.pool)).await?.map(|todo| todo.0))

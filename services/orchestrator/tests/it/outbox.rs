@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use test_kit::{ServiceCommand, eventually, free_port};
 use tokio::net::TcpListener;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::harness::{Api, Forge, orchestrator};
 
@@ -44,11 +43,10 @@ impl Post {
     }
 }
 
-/// Stands in for a chat service and for Inngest.
+/// Stands in for a chat service and for Inngest, until the test's runtime ends.
 struct Receiver {
     url: String,
     posts: Arc<Mutex<Vec<Post>>>,
-    _server: AbortOnDropHandle<std::io::Result<()>>,
 }
 
 impl Receiver {
@@ -66,8 +64,8 @@ impl Receiver {
         });
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let server = tokio::spawn(axum::serve(listener, app).into_future());
-        Self { url, posts, _server: AbortOnDropHandle::new(server) }
+        tokio::spawn(axum::serve(listener, app).into_future());
+        Self { url, posts }
     }
 
     fn configure(&self, command: ServiceCommand) -> ServiceCommand {

@@ -1,10 +1,8 @@
 //! Todo lists and items, as the tools, the HTTP API and the dashboard share them.
 
-mod gates;
 mod requests;
 mod update;
 
-pub use gates::Passage;
 use jobs_store::{
     Assignee, Cursor, GateKey, Labels, NewTodo, NewTodoList, Timestamp, Todo, TodoFilter, TodoKind,
     TodoList, TodoStatus,

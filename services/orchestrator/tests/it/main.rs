@@ -4,5 +4,6 @@
 
 mod harness;
 mod outbox;
+mod schedules;
 mod service;
 mod todos;

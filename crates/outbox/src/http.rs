@@ -11,7 +11,7 @@ use crate::courier::Outcome;
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// A redirect would turn the post into a GET, whose success would lose the delivery.
-pub(crate) fn client() -> reqwest::Result<Client> {
+pub fn client() -> reqwest::Result<Client> {
     Client::builder()
         .user_agent(concat!("forge/", env!("CARGO_PKG_VERSION")))
         .timeout(DEADLINE)

@@ -12,8 +12,9 @@ mod webhook;
 use std::time::Duration;
 
 use forge_repo::Repo;
+pub use http::client as http_client;
 use jobs_store::{Destination, Store};
-pub use settings::{InngestDev, InngestSettings, Settings};
+pub use settings::{InngestDev, InngestSettings, Settings, http_url};
 use supervisor::{Supervisor, log_failure};
 use tokio::time::sleep;
 pub use webhook::WebhookSecret;

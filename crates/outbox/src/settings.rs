@@ -105,7 +105,7 @@ impl InngestSettings {
     }
 }
 
-fn http_url(text: &str) -> Result<Url, String> {
+pub fn http_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| "give an address that begins with http:// or https://".into())
 }

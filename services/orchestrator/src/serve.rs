@@ -10,6 +10,7 @@ use outbox::Outbox;
 use service_kit::{ApiKeys, CancellationToken, ListenSettings, Server};
 use supervisor::{ServedRuntime, Supervisor};
 
+use crate::inngest;
 use crate::retention::{self, Age};
 use crate::schedules::Schedules;
 use crate::{NAME, api, built_in};
@@ -32,6 +33,8 @@ pub struct Settings {
     pub tools: ToolSettings,
     #[command(flatten)]
     pub outbox: outbox::Settings,
+    #[command(flatten)]
+    pub inngest: inngest::ServeSettings,
 }
 
 /// What routes and loops share. Cheap to clone.
@@ -51,6 +54,12 @@ pub struct App {
 
 pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
     let server = Server::bind(&settings.listen)?;
+    let inngest = inngest::Endpoint::new(
+        settings.inngest,
+        settings.outbox.inngest.clone(),
+        settings.supervision.public_url.clone(),
+        server.address(),
+    )?;
     let store = settings.supervision.store()?;
     let mut runtimes = settings.supervision.remote_runtimes(&store)?;
     let models = Arc::new(Models::new(&settings.models)?);
@@ -85,6 +94,7 @@ pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow
     let served = server
         .readiness(move || std::future::ready(supervisor.readiness()))
         .keyless_routes(document)
+        .keyless_routes(inngest.start(app.clone()))
         .keyless_routes(crate::ui::routes(&app))
         .keyless_routes(api::sockets(&app))
         .serve(routes.with_state(app.clone()), app.stop.clone())

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use jobs_store::SlotState;
+use supervisor::log_failure;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Entry, Schedules, log_failure};
+use super::{Entry, Schedules};
 
 const TICK: Duration = Duration::from_secs(1);
 /// Leaves connections for jobs and requests when many slots come at once.
@@ -78,7 +79,14 @@ impl Schedules {
                 Ok(tended) => tended,
                 Err(_) => pass.await,
             };
-            let Some(record) = log_failure("tend a schedule", tended) else { return };
+            let record = match tended {
+                Ok(record) => record,
+                // An outage is logged once, by the supervisor.
+                Err(_) if self.supervisor.readiness().is_err() => return,
+                Err(error) => {
+                    return tracing::warn!(schedule = entry.schedule.name, %error, "could not tend a schedule");
+                }
+            };
 
             let next_slot = entry.schedule.timetable.after(record.recorded_until.0);
             pace.next_slot = next_slot.unwrap_or(Timestamp::MAX);

@@ -45,6 +45,8 @@ pub struct Schedules {
     repo: Option<Repo>,
     writes_to_repo: WritesToRepo,
     loaded: watch::Sender<Arc<Loaded>>,
+    /// The snapshot that was loaded. It is locked during a load, so that an older one never wins.
+    source: Arc<tokio::sync::Mutex<Weak<Snapshot>>>,
     /// What to add to this machine's time to get the database's, where the two differ much.
     skew: Arc<Mutex<SignedDuration>>,
 }
@@ -52,7 +54,6 @@ pub struct Schedules {
 /// The files as this replica last read them.
 #[derive(Default)]
 struct Loaded {
-    source: Weak<Snapshot>,
     entries: BTreeMap<String, Arc<Entry>>,
     problems: Vec<Warning>,
 }
@@ -68,12 +69,11 @@ struct Entry {
 impl Schedules {
     /// Reads the files, and runs them until the supervisor stops.
     pub async fn start(supervisor: Supervisor, repo: Option<Repo>, writes: WritesToRepo) -> Self {
-        let (loaded, skew) = Default::default();
-        let schedules = Self { supervisor, repo, writes_to_repo: writes, loaded, skew };
+        let (loaded, source, skew) = Default::default();
+        let schedules = Self { supervisor, repo, writes_to_repo: writes, loaded, source, skew };
         if let Some(repo) = schedules.repo.clone() {
-            let changes = repo.changes();
-            schedules.load(repo.snapshot()).await;
-            schedules.supervisor.spawn_loop(reload::run(schedules.clone(), repo, changes));
+            schedules.load(&repo).await;
+            schedules.supervisor.spawn_loop(reload::run(schedules.clone(), repo));
             schedules.supervisor.spawn_loop(clock::run(schedules.clone()));
         }
         schedules
@@ -177,7 +177,8 @@ impl Schedules {
         };
         // The file may have been written a moment ago.
         if !self.loaded().entries.contains_key(&key) {
-            self.load(repo.sync().await).await;
+            repo.sync().await;
+            self.load(repo).await;
         }
         let loaded = self.loaded();
         loaded.entries.get(&key).cloned().ok_or_else(|| {
@@ -211,9 +212,4 @@ impl Schedules {
         let micros = local.checked_add(*self.skew.lock()).unwrap_or(local).as_microsecond();
         Timestamp::from_microsecond(micros).unwrap_or(local)
     }
-}
-
-/// Logs a loop's failure. An outage of the database is logged once, by the supervisor.
-fn log_failure<T>(work: &str, result: Result<T, impl std::fmt::Display>) -> Option<T> {
-    result.inspect_err(|error| tracing::debug!(%error, "could not {work}")).ok()
 }

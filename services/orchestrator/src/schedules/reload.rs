@@ -4,34 +4,30 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forge_repo::{Repo, Snapshot, Warning};
+use forge_repo::{Repo, Warning};
 use jiff::Timestamp;
 use jobs_store::NewTodo;
-use tokio::sync::watch;
+use supervisor::log_failure;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::agenda::notice_prefix;
 use super::folder::name_of;
-use super::{Entry, Loaded, ScheduleFiles, Schedules, log_failure};
+use super::{Entry, Loaded, ScheduleFiles, Schedules};
 
 const BROKEN_FILE: &str = "schedule-file:";
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 /// Todos are raised and closed only on a snapshot that has just been taken, so a replica that is
 /// behind never undoes what a newer one has done.
-pub(super) async fn run(
-    schedules: Schedules,
-    repo: Repo,
-    mut changes: watch::Receiver<Arc<Snapshot>>,
-) {
+pub(super) async fn run(schedules: Schedules, repo: Repo) {
     let mut known: BTreeSet<_> = schedules.loaded().entries.keys().cloned().collect();
+    let mut changes = repo.changes();
     // The database may have kept this loop waiting.
     repo.sync().await;
     loop {
-        let snapshot = changes.borrow_and_update().clone();
-        let is_fresh = snapshot.stale().is_none();
-        schedules.load(snapshot).await;
+        let is_fresh = changes.borrow_and_update().stale().is_none();
+        schedules.load(&repo).await;
         let has_failed = is_fresh
             && log_failure("report on schedule files", schedules.report(&mut known).await)
                 .is_none();
@@ -44,24 +40,16 @@ pub(super) async fn run(
 }
 
 impl Schedules {
-    pub(super) async fn load(&self, snapshot: Arc<Snapshot>) {
-        let read_from = Arc::downgrade(&snapshot);
-        if self.loaded().source.ptr_eq(&read_from) {
-            return;
+    pub(super) async fn load(&self, repo: &Repo) {
+        let mut source = self.source.lock().await;
+        let snapshot = repo.snapshot();
+        let newest = Arc::downgrade(&snapshot);
+        if !source.ptr_eq(&newest)
+            && let Ok(files) = spawn_blocking(move || ScheduleFiles::read(&snapshot)).await
+        {
+            self.loaded.send_replace(Arc::new(self.loaded().replaced_by(files)));
+            *source = newest;
         }
-        let Ok(files) = spawn_blocking(move || ScheduleFiles::read(&snapshot)).await else {
-            return;
-        };
-        self.loaded.send_if_modified(|loaded| {
-            // Of two readers that race, the one with the newer snapshot wins.
-            let is_newest = |repo: &Repo| Arc::downgrade(&repo.snapshot()).ptr_eq(&read_from);
-            let is_first = loaded.entries.is_empty();
-            let is_wanted = is_first || self.repo.as_ref().is_some_and(is_newest);
-            if is_wanted {
-                *loaded = Arc::new(Loaded { source: read_from, ..loaded.replaced_by(files) });
-            }
-            is_wanted
-        });
     }
 
     /// Raises a todo for each broken file, and closes those of the `known` schedules that are gone.
@@ -91,7 +79,7 @@ impl Loaded {
             };
             (key, Arc::new(Entry { schedule, known_since, pace: Arc::default() }))
         });
-        Self { entries: entries.collect(), problems, ..Self::default() }
+        Self { entries: entries.collect(), problems }
     }
 }
 

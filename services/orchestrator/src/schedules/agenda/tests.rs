@@ -161,6 +161,7 @@ fn five_failures_in_a_row_pause_it_until_it_is_resumed() {
 #[test]
 fn a_pause_empties_the_queue_but_lets_a_person_run_it() {
     let mut rig = Rig::new("cron: * * * * * *\noverlap: queue");
+    rig.tick(1);
     rig.change(2, |agenda| agenda.pause());
     rig.change(2, |agenda| agenda.run_now(at(2)));
     assert_eq!(rig.history(), ["1 running", "2 paused", "2 queued"]);

@@ -100,6 +100,10 @@ impl ManagedClone {
         // A dry run to a new branch needs the right to push, and nothing else.
         let probe =
             self.git(&["push", "--dry-run", "origin", "HEAD:refs/heads/forge-write-check"]).await;
+        if probe.is_err() {
+            // A remote that cannot even be read is away, which says nothing of rights.
+            self.git(&["ls-remote", "origin", "HEAD"]).await?;
+        }
         let rights = probe.map(drop).map_err(|error| {
             WriteError::ReadOnly(format!("FORGE_REPO needs credentials that may push ({error})"))
         });

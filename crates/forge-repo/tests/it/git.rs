@@ -132,7 +132,7 @@ async fn a_failed_fetch_keeps_the_snapshot_and_a_rewritten_branch_is_followed() 
     let away = remote.path().with_extension("away");
     std::fs::rename(remote.path(), &away).unwrap();
     assert!(repo.sync().await.stale().unwrap().cause.contains("the fetch failed"));
-    assert!(matches!(repo.can_write().await, Err(WriteError::ReadOnly(_))));
+    assert!(matches!(repo.can_write().await, Err(WriteError::Git(_))));
     assert!(repo.apply(write("a.md", "lost"), "Lost").await.is_err());
     assert_eq!(text(&repo, "a.md").unwrap(), "1\n2\n3\n4\n5\n");
 

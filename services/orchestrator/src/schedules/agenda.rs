@@ -42,6 +42,7 @@ pub(super) enum Launch {
         patience: Duration,
     },
     Refused(String),
+    Skipped(String),
 }
 
 impl<'a> Agenda<'a> {
@@ -196,6 +197,7 @@ impl<'a> Agenda<'a> {
                 (slot.state, slot.reason) = (SlotState::Refused, Some(storable(reason).into()));
                 trouble.clone_from(&slot.reason);
             }
+            Launch::Skipped(reason) if slot.state == SlotState::Starting => skip(slot, reason),
             Launch::Postponed { reason, patience } if slot.state == SlotState::Starting => {
                 slot.reason = Some(storable(reason).into());
                 if let Some(bar) = bar {

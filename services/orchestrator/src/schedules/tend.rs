@@ -6,7 +6,7 @@ use forge_repo::{WriteError, fold};
 use jiff::Timestamp;
 use jobs_store::{Owner, ScheduleRecord, Slot, SlotOrigin, SlotState};
 use serde_json::{Map, json};
-use supervisor::{Caller, Error, Mode, Result, SpawnRequest};
+use supervisor::{Caller, Error, Mode, Result, SpawnRequest, Spawned};
 
 use super::agenda::{Agenda, Launch, age};
 use super::{Condition, Entry, Schedule, Schedules};
@@ -85,13 +85,6 @@ impl Schedules {
             }
             _ => {}
         }
-
-        let agent = self.supervisor.resolve_agent(&Caller::operator(), &schedule.bot, "bot").await;
-        if agent.is_ok_and(|listed| (self.writes_to_repo)(&listed.agent.id))
-            && let Err(refusal @ WriteError::ReadOnly(_)) = repo.can_write().await
-        {
-            return Ok(Some(format!("{} needs to write, but {refusal}", schedule.bot)));
-        }
         Ok(None)
     }
 
@@ -109,24 +102,40 @@ impl Schedules {
             metadata: Map::from_iter(metadata.map(|(name, value)| (name.to_owned(), value))),
             ..SpawnRequest::default()
         };
-        let refusal = match self.supervisor.spawn(&Caller::operator(), request).await {
-            Ok(spawned) => {
-                if !spawned.is_repeat {
-                    let lateness_ms = age(slot.due_at.0, self.now()).as_millis();
-                    tracing::info!(schedule = schedule.name, job.id = %spawned.job_id, lateness_ms, "slot started");
-                }
-                return Ok(Launch::Started(spawned.job_id));
+        let postponed = |reason| Launch::Postponed { reason, patience: self.supervisor.patience() };
+        let failure = match self.check_write_rights(schedule).await {
+            Err(refusal @ WriteError::ReadOnly(_)) => {
+                Launch::Skipped(format!("{} needs to write, but {refusal}", schedule.bot))
             }
-            Err(refusal) => refusal,
+            Err(WriteError::Git(error)) => {
+                postponed(format!("The repo cannot be reached: {error}"))
+            }
+            Ok(()) | Err(_) => match self.supervisor.spawn(&Caller::operator(), request).await {
+                Ok(spawned) => return Ok(self.started(schedule, slot, spawned)),
+                Err(Error::Unavailable(reason) | Error::LimitReached(reason)) => postponed(reason),
+                Err(refusal) => Launch::Refused(refusal.to_string()),
+            },
         };
         // A replica with another version of the file may have made the job.
         let made = self.supervisor.store().job_for_key(&Owner::operator(), &key).await?;
-        Ok(match (made, refusal) {
-            (Some((job, _)), _) => Launch::Started(job),
-            (None, Error::Unavailable(reason) | Error::LimitReached(reason)) => {
-                Launch::Postponed { reason, patience: self.supervisor.patience() }
+        Ok(made.map_or(failure, |(job, _)| Launch::Started(job)))
+    }
+
+    async fn check_write_rights(&self, schedule: &Schedule) -> Result<(), WriteError> {
+        let agent = self.supervisor.resolve_agent(&Caller::operator(), &schedule.bot, "bot").await;
+        match (&self.repo, agent) {
+            (Some(repo), Ok(listed)) if (self.writes_to_repo)(&listed.agent.id) => {
+                repo.can_write().await
             }
-            (None, refusal) => Launch::Refused(refusal.to_string()),
-        })
+            _ => Ok(()),
+        }
+    }
+
+    fn started(&self, schedule: &Schedule, slot: &Slot, spawned: Spawned) -> Launch {
+        if !spawned.is_repeat {
+            let lateness_ms = age(slot.due_at.0, self.now()).as_millis();
+            tracing::info!(schedule = schedule.name, job.id = %spawned.job_id, lateness_ms, "slot started");
+        }
+        Launch::Started(spawned.job_id)
     }
 }

@@ -1,7 +1,11 @@
-//! `when`: an idle slot makes no job.
+//! A slot that would be idle, or could not save its work, makes no job.
+
+use std::process::Command;
 
 use jobs_store::{Assignee, GateKey, Labels, NewTodo, Owner, TodoKind};
 use serde_json::json;
+use tempfile::TempDir;
+use test_kit::model::ScriptedModel;
 
 use super::{EACH_SECOND, Rig, skipped, slots};
 
@@ -44,4 +48,35 @@ async fn active_projects_needs_an_unfinished_project_with_no_open_gate() {
 
     rig.write("Web/Projects/Old/Phase.md", "Phase: Vision");
     rig.until("runner", "a run", |it| slots(it, "completed").len() >= 2).await;
+}
+
+#[tokio::test]
+async fn a_bot_that_writes_waits_for_the_remote_and_is_skipped_without_push_rights() {
+    let (folder, model) = (TempDir::new().unwrap(), ScriptedModel::replying([]).await);
+    let (remote, away) = (folder.path().join("remote.git"), folder.path().join("away"));
+    let starter = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/starter-repo");
+    for step in
+        ["init", "add .", "-c user.name=Test -c user.email=test@example.com commit -m Begin"]
+    {
+        let mut git = Command::new("git");
+        git.env("GIT_DIR", &remote).env("GIT_WORK_TREE", starter).current_dir(starter);
+        assert!(git.args(step.split(' ')).output().unwrap().status.success(), "{step}");
+    }
+    let rig = Rig::start_with(|command| {
+        let command = command.env("FORGE_REPO", format!("file://{}", remote.display()));
+        command.env("OPENAI_BASE_URL", model.base_url()).envs([
+            ("FORGE_MODEL", "scripted"),
+            ("GIT_CONFIG_COUNT", "1"),
+            ("GIT_CONFIG_KEY_0", "remote.origin.receivepack"),
+            ("GIT_CONFIG_VALUE_0", "false"),
+        ])
+    })
+    .await;
+    assert_eq!(rig.get("/schedules").await.ok()["broken"], json!([]));
+
+    std::fs::rename(&remote, &away).unwrap();
+    let waiting = rig.post("/schedules/infrastructure_check/run", json!({})).await.ok();
+    assert!(waiting["reason"].as_str().unwrap().contains("cannot be reached"), "{waiting}");
+    std::fs::rename(&away, &remote).unwrap();
+    rig.until("infrastructure_check", "a skip", |it| skipped(it, "may push") == 1).await;
 }

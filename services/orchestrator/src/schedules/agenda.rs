@@ -30,6 +30,7 @@ pub(super) struct Agenda<'a> {
     schedule: &'a Schedule,
     stored: Option<ScheduleRecord>,
     record: ScheduleRecord,
+    known_since: Timestamp,
     now: Timestamp,
 }
 
@@ -70,9 +71,9 @@ impl<'a> Agenda<'a> {
             record.recorded_until = record.recorded_until.max(since);
             (record.timetable, record.since) = (timetable, record.recorded_until);
         }
-        let mut agenda = Self { schedule, stored, record, now };
+        let mut agenda = Self { schedule, stored, record, known_since, now };
         agenda.count_ended_jobs();
-        agenda.record_due_slots(known_since);
+        agenda.record_slots(now);
         agenda
     }
 
@@ -95,12 +96,13 @@ impl<'a> Agenda<'a> {
         }
     }
 
-    fn record_due_slots(&mut self, known_since: Timestamp) {
-        let (schedule, now, recorded) = (self.schedule, self.now, self.record.recorded_until.0);
-        let Some(oldest) = schedule.timetable.after(recorded).filter(|slot| *slot <= now) else {
+    fn record_slots(&mut self, until: Timestamp) {
+        let Self { schedule, known_since, now, .. } = *self;
+        let recorded = self.record.recorded_until.0;
+        let Some(oldest) = schedule.timetable.after(recorded).filter(|slot| *slot <= until) else {
             return;
         };
-        let due = schedule.timetable.back_from(now).take_while(|slot| *slot >= oldest);
+        let due = schedule.timetable.back_from(until).take_while(|slot| *slot >= oldest);
         let due: Vec<_> = due.take(MAX_COUNTED).collect();
         let is_on_time =
             |slot: &Timestamp| age(*slot, now) <= MAX_DELAY && age(*slot, known_since) <= HANDOVER;
@@ -127,7 +129,9 @@ impl<'a> Agenda<'a> {
 
     /// Takes another clock's word for a slot that this one has not reached, or has never seen.
     pub(super) fn offer(&mut self, slot: Timestamp) {
-        if slot > self.record.recorded_until.0 || slot <= self.record.since.0 {
+        if slot > self.record.recorded_until.0 {
+            self.record_slots(slot);
+        } else if slot <= self.record.since.0 {
             self.add(slot, SlotOrigin::Clock);
         }
     }

@@ -70,6 +70,11 @@ impl Ledger {
         self.spent + self.turn.as_ref().map(Turn::usage).unwrap_or_default()
     }
 
+    /// The part of that which is not the present attempt's.
+    pub fn earlier_usage(&self) -> Usage {
+        self.spent
+    }
+
     /// Each tool once, in the order of first use.
     pub fn tools_called(&self) -> &[String] {
         &self.tools_called

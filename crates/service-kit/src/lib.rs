@@ -15,6 +15,7 @@ mod guard;
 mod keys;
 mod listen;
 mod logs;
+mod metrics;
 mod process;
 mod server;
 mod settings;

@@ -19,6 +19,7 @@ use tower_http::catch_panic::CatchPanicLayer;
 
 use crate::guard::{refusal, require_key, require_loopback};
 use crate::logs::ADDRESS_TARGET;
+use crate::metrics::{self, Metrics};
 use crate::{ApiKeys, ListenError, ListenSettings};
 
 const READINESS_DEADLINE: Duration = Duration::from_secs(3);
@@ -27,13 +28,13 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 
 /// A bound socket that is not yet served. Bind first, so that a bad setting stops start-up
 /// before anything slow begins.
-#[derive(Debug)]
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     keys: Option<ApiKeys>,
     ready: MethodRouter,
     keyless: Router,
+    metrics: Metrics,
 }
 
 impl Server {
@@ -48,6 +49,7 @@ impl Server {
             keys: settings.api_key.clone(),
             ready,
             keyless: Router::new(),
+            metrics: Metrics::new(),
         })
     }
 
@@ -68,6 +70,15 @@ impl Server {
         self
     }
 
+    /// Adds to `/metrics` the OpenMetrics text that `scrape` gives, which has no `# EOF` line.
+    pub fn metrics<Scrape>(mut self, scrape: impl Fn() -> Scrape + Send + Sync + 'static) -> Self
+    where
+        Scrape: Future<Output = String> + Send + 'static,
+    {
+        self.metrics.scrape = Some(Box::new(move || Box::pin(scrape())));
+        self
+    }
+
     /// Adds routes that decide for themselves whom to admit, such as a sign-in page or a signed
     /// webhook. Where no key is set, they too answer only loopback hosts and origins.
     pub fn keyless_routes(mut self, routes: Router) -> Self {
@@ -77,11 +88,14 @@ impl Server {
 
     /// Serves `routes` behind the guard until `stop`, then lets open requests finish briefly.
     pub async fn serve(self, routes: Router, stop: CancellationToken) -> io::Result<()> {
+        let metrics = Arc::new(self.metrics);
+        let routes = routes.route("/metrics", get(metrics::serve).with_state(Arc::clone(&metrics)));
         let routes = match self.keys {
             Some(keys) => self.keyless.merge(routes.layer(from_fn_with_state(keys, require_key))),
             None => self.keyless.merge(routes).layer(from_fn(require_loopback)),
         };
         let app = routes
+            .layer(from_fn_with_state(metrics, metrics::count))
             .route("/health", get(async || Json(json!({ "status": "ok" }))))
             .route("/ready", self.ready)
             .layer(CatchPanicLayer::custom(|_| {

@@ -25,6 +25,8 @@ pub struct Caller {
     pub job: Option<JobId>,
     /// The longest that a call may wait for a job.
     pub max_wait: Duration,
+    /// The W3C trace context that what it spawns is to continue.
+    pub traceparent: Option<String>,
 }
 
 /// Who a request is from if it has no `X-Forge-User` header at all.
@@ -36,7 +38,13 @@ pub enum Unnamed {
 
 impl Caller {
     pub fn operator() -> Self {
-        Self { owner: Owner::operator(), is_operator: true, job: None, max_wait: DEFAULT_WAIT }
+        Self {
+            owner: Owner::operator(),
+            is_operator: true,
+            job: None,
+            max_wait: DEFAULT_WAIT,
+            traceparent: None,
+        }
     }
 
     /// How long the client says that it can wait.
@@ -71,7 +79,7 @@ impl Supervisor {
         let mut operators =
             self.settings.operators.iter().map(|id| id.trim()).chain([Owner::OPERATOR]);
         let is_operator = operators.any(|id| id == owner.as_str());
-        Caller { owner, is_operator, job, max_wait: DEFAULT_WAIT }
+        Caller { owner, is_operator, job, ..Caller::operator() }
     }
 
     pub async fn identify(&self, headers: &HeaderMap, unnamed: Unnamed) -> Result<Caller> {
@@ -96,6 +104,7 @@ impl Supervisor {
             }
         };
         caller.max_wait = Caller::stated_wait(headers).unwrap_or(DEFAULT_WAIT).min(MAX_WAIT);
+        caller.traceparent = header("traceparent").map(String::from);
         Ok(caller)
     }
 

@@ -16,6 +16,7 @@ use crate::{Caller, Error, ListedAgent, Result, Spec, Subscription, Supervisor, 
 
 /// LibreChat reads 3 MB, and a brief adds to the task.
 const MAX_TASK_BYTES: usize = 2 * 1024 * 1024;
+const TRACEPARENT_BYTES: usize = 55;
 pub(crate) const MAX_LABEL_BYTES: usize = 500;
 pub(crate) const MAX_LINK_BYTES: usize = 2000;
 
@@ -92,6 +93,11 @@ impl Supervisor {
         })?;
         let idempotency = idempotency(&request)?;
         self.bind_to_todo(caller, &mut request, idempotency.as_ref()).await?;
+        // Whatever is not plain ASCII of the right length is no trace context, and may be unstorable.
+        let traceparent = caller.traceparent.as_deref().filter(|text| {
+            text.len() == TRACEPARENT_BYTES && text.bytes().all(|byte| byte.is_ascii_graphic())
+        });
+        request.metadata.extend(traceparent.map(|text| ("traceparent".into(), text.into())));
         let owner = request.owner.clone().unwrap_or_else(|| caller.owner.clone());
         if owner != caller.owner {
             caller.require_operator("run a job as somebody else")?;

@@ -17,7 +17,7 @@ use crate::checkpoints::{self, Checkpoints};
 use crate::link::LinkSigner;
 use crate::presence::{self, Standing};
 use crate::tenure::Tenure;
-use crate::{Error, Result, Settings, Subscription, dispatcher, upkeep};
+use crate::{Error, Observer, Result, Settings, Subscription, dispatcher, upkeep};
 
 /// A runtime that this process serves, with the limits that all replicas together keep to.
 #[derive(Clone)]
@@ -47,6 +47,7 @@ pub struct Shared {
     pub(crate) bus: Bus,
     pub(crate) checkpoints: Checkpoints,
     pub(crate) link_signer: OnceLock<LinkSigner>,
+    pub(crate) observers: parking_lot::RwLock<Vec<Box<dyn Observer>>>,
     pub(crate) standing: watch::Sender<Standing>,
     /// Lines up this process's aborts, so that only one of them at a time asks for the turn.
     pub(crate) abort_line: Mutex<()>,
@@ -87,6 +88,7 @@ impl Supervisor {
             bus,
             checkpoints,
             link_signer: OnceLock::new(),
+            observers: Default::default(),
             standing: watch::Sender::new(Standing::default()),
             abort_line: Mutex::default(),
             tasks: TaskTracker::new(),

@@ -129,6 +129,7 @@ fn read_record(spec: String, ledger: String) -> serde_json::Result<(Spec, Ledger
 impl Watch {
     fn adopt(&mut self, target: &Target, age: Duration) {
         tracing::info!("adopted");
+        self.supervisor.tell_observers(|observer| observer.adopted(&self.attempt.runtime));
         let now = clock::now();
         self.monitor = Monitor::adopt(
             now,

@@ -9,6 +9,7 @@ use outbox::Outbox;
 use secrecy::SecretString;
 use service_kit::{CancellationToken, ListenSettings, Server};
 use supervisor::{Caller, Supervisor, Unnamed, tools};
+use telemetry::Telemetry;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -25,6 +26,8 @@ pub struct Settings {
     pub supervision: supervisor::Settings,
     #[command(flatten)]
     pub outbox: outbox::Settings,
+    #[command(flatten)]
+    pub telemetry: telemetry::Settings,
 
     /// The folder or git URL that FORGE_TODO_FILE is in. It is opened for nothing else
     #[arg(long, env = "FORGE_REPO", hide_env_values = true, help_heading = "Telling people")]
@@ -36,7 +39,7 @@ pub struct Settings {
 }
 
 pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
-    let Settings { listen, supervision, outbox, repo, repo_branch } = settings;
+    let Settings { listen, supervision, outbox, telemetry, repo, repo_branch } = settings;
     let server = Server::bind(&listen)?;
     let store = supervision.store()?;
     let runtimes = supervision.remote_runtimes(&store)?;
@@ -46,7 +49,9 @@ pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<
         return Ok(());
     };
     let outbox = Outbox::new(&outbox, repo.as_ref())?;
+    let collectors = telemetry.collectors(NAME)?;
     let supervisor = Supervisor::start(NAME, supervision, store, runtimes, stop.clone()).await?;
+    let telemetry = Telemetry::start(&supervisor, collectors);
     outbox.start(&supervisor).await;
 
     // With no key the service is on loopback, where whoever calls is the person who started it.
@@ -57,8 +62,12 @@ pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<
         .route("/mcp/todos", serve(&supervisor, tools::todo_tools(&supervisor), unnamed));
 
     let ready = supervisor.clone();
-    let served =
-        server.readiness(move || std::future::ready(ready.readiness())).serve(routes, stop).await;
+    let served = server
+        .metrics(telemetry.scraper())
+        .readiness(move || std::future::ready(ready.readiness()))
+        .serve(routes, stop)
+        .await;
+    telemetry.flush().await;
     supervisor.shut_down().await;
     if let Some(repo) = repo {
         repo.close().await;
@@ -70,6 +79,9 @@ fn serve(supervisor: &Supervisor, tools: Toolbox<Caller>, unnamed: Unnamed) -> M
     let supervisor = supervisor.clone();
     McpServer::new(NAME, env!("CARGO_PKG_VERSION"), tools).into_route(move |call: CallInfo| {
         let supervisor = supervisor.clone();
-        async move { Ok(supervisor.identify(&call.headers, unnamed).await?) }
+        async move {
+            let caller = supervisor.identify(&call.headers, unnamed).await?;
+            Ok(Caller { traceparent: call.traceparent, ..caller })
+        }
     })
 }

@@ -9,6 +9,7 @@ use forge_repo::{Repo, RepoSettings};
 use outbox::Outbox;
 use service_kit::{ApiKeys, CancellationToken, ListenSettings, Server};
 use supervisor::{ServedRuntime, Supervisor};
+use telemetry::Telemetry;
 
 use crate::inngest;
 use crate::retention::{self, Age};
@@ -35,6 +36,8 @@ pub struct Settings {
     pub outbox: outbox::Settings,
     #[command(flatten)]
     pub inngest: inngest::ServeSettings,
+    #[command(flatten)]
+    pub telemetry: telemetry::Settings,
 }
 
 /// What routes and loops share. Cheap to clone.
@@ -73,8 +76,10 @@ pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow
         runtimes.push(ServedRuntime::unlimited(Arc::new(engine.clone())));
     }
     let outbox = Outbox::new(&settings.outbox, repo.as_ref())?;
+    let collectors = settings.telemetry.collectors(NAME)?;
     let supervisor =
         Supervisor::start(NAME, settings.supervision, store, runtimes, stop.clone()).await?;
+    let telemetry = Telemetry::start(&supervisor, collectors);
     outbox.start(&supervisor).await;
     let bots = engine.clone();
     let writes =
@@ -92,6 +97,7 @@ pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow
     let (routes, document) = api::routes().finish();
     let supervisor = app.supervisor.clone();
     let served = server
+        .metrics(telemetry.scraper())
         .readiness(move || std::future::ready(supervisor.readiness()))
         .keyless_routes(document)
         .keyless_routes(inngest.start(app.clone()))
@@ -100,6 +106,7 @@ pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow
         .serve(routes.with_state(app.clone()), app.stop.clone())
         .await;
 
+    telemetry.flush().await;
     app.supervisor.shut_down().await;
     if let Some(repo) = &app.repo {
         repo.close().await;

@@ -14,7 +14,7 @@ const LAYERS: &[&[&str]] = &[
     &["monitor-core", "agent-tools", "service-kit"],
     &["bot-client", "jobs-store", "forge-repo"],
     &["supervisor", "bot-engine"],
-    &["outbox"],
+    &["outbox", "telemetry"],
     &["orchestrator", "forge-spawn-mcp", "forge-discovery-mcp"],
     &["test-kit"],
     &["forge-dev"],
@@ -57,7 +57,9 @@ fn sql_and_wire_protocols_stay_where_they_belong() {
         ("eventsource-stream", &["bot-client"]),
         ("rmcp", &["agent-tools", "bot-engine"]),
     ];
-    let deployed = dependencies().into_iter().filter(|(name, _)| !["test-kit", "forge-dev"].contains(&name.as_str()));
+    let deployed = dependencies()
+        .into_iter()
+        .filter(|(name, _)| !["test-kit", "forge-dev"].contains(&name.as_str()));
     for (name, dependencies) in deployed {
         for (library, home) in homes {
             let is_used = dependencies.iter().any(|dependency| dependency == library);
@@ -71,7 +73,16 @@ fn the_monitor_does_no_io_and_reads_no_clock() {
     assert_eq!(dependencies()["monitor-core"], ["jsonschema", "serde", "serde_json", "thiserror"]);
     for path in sources(&Path::new(ROOT).join("crates/monitor-core/src")) {
         let source = fs::read_to_string(&path).unwrap();
-        for word in ["async fn", "Instant", "SystemTime", "std::env", "std::fs", "std::io", "std::net", "std::thread"] {
+        for word in [
+            "async fn",
+            "Instant",
+            "SystemTime",
+            "std::env",
+            "std::fs",
+            "std::io",
+            "std::net",
+            "std::thread",
+        ] {
             assert!(!source.contains(word), "{word} in {}", path.display());
         }
     }

@@ -1,5 +1,6 @@
 //! Tests of the `forge-dev` program, and of several services together.
 
+mod architecture;
 mod local;
 mod services;
 

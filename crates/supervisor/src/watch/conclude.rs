@@ -9,8 +9,8 @@ use uuid::Uuid;
 
 use super::{Released, Watch, persist};
 use crate::bus::Hint;
-use crate::clock;
 use crate::spec::Listener;
+use crate::{AttemptEnd, clock};
 
 const VERDICT_POLL: Duration = Duration::from_millis(50);
 
@@ -112,7 +112,22 @@ impl Watch {
                 tracing::info!(rule = ?it.rule, threshold = it.threshold, seen = it.seen, "{}", it.action);
             }
         }
+        if let Decision::Fail { blocker, .. } = decision {
+            tracing::warn!(blocker, "the job failed");
+        }
         let (supervisor, job) = (&self.supervisor, self.fence.job.clone());
+        let (before, after) = (self.monitor.ledger().earlier_usage(), monitor.ledger().usage());
+        let end = AttemptEnd {
+            job: &job,
+            attempt: self.monitor.ledger().attempt(),
+            runtime: &self.attempt.runtime,
+            decision,
+            journal: monitor.journal(),
+            journal_length: monitor.ledger().journal_length(),
+            input_tokens: after.input_tokens - before.input_tokens,
+            output_tokens: after.output_tokens - before.output_tokens,
+        };
+        supervisor.tell_observers(|observer| observer.attempt_ended(&end));
         if matches!(decision, Decision::Again(_)) {
             supervisor.hint(Hint::Progress(job.clone()));
             supervisor.hint(Hint::Work);

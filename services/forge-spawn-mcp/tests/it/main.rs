@@ -12,6 +12,7 @@ mod messages;
 mod outages;
 mod spawning;
 mod takeover;
+mod telemetry;
 mod todos;
 mod trees;
 mod verdicts;

@@ -43,6 +43,8 @@ pub(super) enum Start {
 
 /// When each thing that a live stream's watch must do next falls due.
 struct Agenda {
+    /// When the stream was asked for. Its snapshot may be that old, however late it arrives.
+    asked: Moment,
     attached: Moment,
     has_spoken: bool,
     save_at: Option<Moment>,
@@ -59,7 +61,7 @@ impl Watch {
         let mut failures = 0;
         let mut first_missed = None;
         loop {
-            let asked = Instant::now();
+            let (asked, asked_at) = (Instant::now(), clock::now());
             let attachment = match target.runtime.attach(&target.run).await {
                 Ok(attachment) => attachment,
                 Err(fault) => {
@@ -80,7 +82,7 @@ impl Watch {
                 (Attachment::Ended(outcome), _) => return Ok(outcome),
                 (Attachment::Live(events), _) => {
                     start = Start::Certain;
-                    if let Some(outcome) = self.read(target, events).await? {
+                    if let Some(outcome) = self.read(target, events, asked_at).await? {
                         return Ok(outcome);
                     }
                     sleep_until(asked + MIN_ATTACH_INTERVAL).await;
@@ -118,9 +120,11 @@ impl Watch {
         &mut self,
         target: &Target,
         mut events: BoxStream<'static, RunEvent>,
+        asked: Moment,
     ) -> Result<Option<Outcome>, Released> {
         let mut now = clock::now();
         let mut agenda = Agenda {
+            asked,
             attached: now,
             has_spoken: false,
             save_at: None,
@@ -203,11 +207,11 @@ impl Watch {
 
         if !self.must_stop() && now >= self.check_at(agenda) {
             // Silence on an old stream may be a dead link, or this process having stood still.
-            // Only one that was opened after the limit had passed can show that the run is silent.
+            // Only one that was asked for after the limit had passed can show that the run is silent.
             let can_die_unseen =
                 target.capabilities.reports_progress && !target.capabilities.in_process;
             match self.monitor.poll_timeout() {
-                Some(limit) if limit <= agenda.attached || !can_die_unseen => {
+                Some(limit) if limit <= agenda.asked || !can_die_unseen => {
                     self.monitor.handle_timeout(now)
                 }
                 _ if can_die_unseen => return Ok(false),

@@ -172,3 +172,45 @@ async fn a_wrong_password_is_named_and_not_tried_again() {
     assert_eq!(forge.chat.record().logins, 1);
     assert!(!forge.service.log().contains("not-the-password"));
 }
+
+#[tokio::test]
+async fn a_snapshot_that_the_network_held_back_is_no_proof_of_a_stall() {
+    let mut forge = Forge::start().await;
+    let limit_has_passed = Latch::new();
+    let passed = limit_has_passed.clone();
+    let begin = forge.latched("Thinker", move |agent, begin| {
+        let passed = passed.clone();
+        async move {
+            begin.cancelled().await;
+            for step in 0..80 {
+                agent.run.think(format!("Step {step}. "));
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                if step == 55 {
+                    passed.cancel();
+                }
+            }
+            agent.run.say("Done.");
+        }
+    });
+    let address = forge.chat.url().trim_start_matches("http://").parse().unwrap();
+    let link = Proxy::start(address).await.unwrap();
+    forge.service.kill().await;
+    forge.service = forge.command().env("LIBRECHAT_URL", link.url()).start().await.unwrap();
+    forge.mcp = client(&forge.service);
+    let job = forge.spawn("Thinker", json!({ "max_duration_seconds": 5 })).await;
+    forge.until_watched(1).await;
+    link.hold_replies();
+    let connections = forge.chat.record().connections;
+    link.cut().await;
+    let is_back = async || (forge.chat.record().connections > connections).then_some(());
+    eventually("Forge connects again", is_back).await;
+    forge.until_watched(1).await;
+
+    begin.cancel();
+    limit_has_passed.cancelled().await;
+    // The empty snapshot arrives alone, a moment before all that has happened since.
+    tokio::join!(biased; link.restore(), async { link.delay(Duration::from_millis(300)) });
+
+    assert_ended(&forge.ended(&job).await, "completed", 0);
+    assert_eq!(forge.chat.record().aborts, []);
+}

@@ -18,10 +18,10 @@ impl Watch {
     /// Decides on the mail in hand, and again whenever the store shows that there is newer.
     pub(super) async fn conclude(&mut self, outcome: Outcome) -> Result<(), Released> {
         let is_aborted = outcome.ending == Ending::Aborted;
-        if is_aborted {
-            self.read_mail().await?;
-        }
         let mut suspect_aborts = i64::MAX;
+        if is_aborted {
+            self.await_verdict(&mut suspect_aborts).await?;
+        }
         loop {
             let mut mail = self.mailbox.mail.clone();
             mail.misdirected_abort |= is_aborted && self.mailbox.abort_lapsed;
@@ -48,16 +48,26 @@ impl Watch {
                 return Ok(());
             }
 
-            if let Err(released) = self.read_mail().await {
+            if let Err(released) = self.await_verdict(&mut suspect_aborts).await {
                 // The conclusion may have been committed after all, with only its reply lost.
                 self.supervisor.hint(Hint::Settled(self.fence.job.clone()));
                 return Err(released);
             }
+        }
+    }
+
+    /// Reads the mail until no abort that may have hit the run is unresolved. A turn that lapses
+    /// raises no signal, so only mail that was read afterwards shows it.
+    async fn await_verdict(&mut self, suspect_aborts: &mut i64) -> Result<(), Released> {
+        loop {
+            self.read_mail().await?;
+            let unresolved = self.mailbox.unresolved_abort;
             // An abort that is sent from now on cannot hit a run that has ended.
-            suspect_aborts = suspect_aborts.min(self.mailbox.unresolved_abort.unwrap_or_default());
-            if self.mailbox.unresolved_abort.is_some_and(|serial| serial <= suspect_aborts) {
-                sleep(VERDICT_POLL).await;
+            *suspect_aborts = unresolved.unwrap_or_default().min(*suspect_aborts);
+            if unresolved.is_none_or(|serial| serial > *suspect_aborts) {
+                return Ok(());
             }
+            sleep(VERDICT_POLL).await;
         }
     }
 

@@ -267,3 +267,26 @@ async fn text_that_repeats_without_end_is_a_loop() {
     assert_ended(&report, "completed", 1);
     assert_eq!(rules(&report), ["loop"]);
 }
+
+#[tokio::test]
+async fn a_run_that_is_hit_by_an_abort_whose_sender_died_goes_on_at_no_cost() {
+    let forge = Setup::new().version(Version::V087).start().await;
+    forge.chat.agent("Bystander", async |run: Run| {
+        run.say("Half way.");
+        if run.history().is_empty() {
+            run.use_tool("read", "{}", "a page");
+            run.hang().await;
+        }
+    });
+    let job = forge.spawn("Bystander", json!({})).await;
+    forge.until(&job, "tools_called", json!(["read"])).await;
+
+    // All that the sender leaves behind is its turn.
+    let turn = r#"UPDATE "Runtime" SET "abortSerial" = 1, "abortUntil" = now() + interval '4 s'"#;
+    forge.execute(turn).await;
+    assert!(forge.chat.abort_as_person(&forge.runs()[0].conversation_id));
+
+    let report = forge.ended(&job).await;
+    assert_ended(&report, "completed", 0);
+    assert_eq!(rules(&report), ["misdirected_abort"]);
+}

@@ -64,6 +64,13 @@ pub struct Limits {
     pub daily_tokens: Option<NonZeroU64>,
 }
 
+impl Limits {
+    /// The count of open jobs below which an owner has room, whatever else is being accepted.
+    fn sure_room(&self) -> Option<i64> {
+        self.open_jobs.map(|limit| i64::from(limit.get()) - RACING_ACCEPTS)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Acceptance {
     /// Stored, and already the accepting replica's to start, at epoch 0.
@@ -97,13 +104,16 @@ impl Store {
         starter: Option<ReplicaId>,
     ) -> Result<Acceptance> {
         self.bounded(async {
-            let max_open = limits.open_jobs.map(|limit| i64::from(limit.get()));
             if job.parent.is_none() && job.ties.is_empty() {
-                let sure_room = max_open.map(|limit| limit - RACING_ACCEPTS);
-                let insert = Insert { job, limits, starter, ancestors: &[], max_open: sure_room };
+                let insert =
+                    Insert { job, limits, starter, ancestors: &[], max_open: limits.sure_room() };
                 if let Some(acceptance) = insert.run(&self.pool).await? {
                     return Ok(acceptance);
                 }
+            }
+            // Callers repeat themselves most when Forge is slow, so a repeat queues for no lock.
+            if let Some(answer) = answer_repeat(&self.pool, job).await? {
+                return Ok(answer);
             }
 
             let mut transaction = self.pool.begin().await?;
@@ -128,41 +138,56 @@ async fn accept_under_lock(
     limits: &Limits,
     starter: Option<ReplicaId>,
 ) -> sqlx::Result<Acceptance> {
-    sqlx::query!(
-        "SELECT FROM pg_advisory_xact_lock($1, hashtext($2))",
-        OWNER_LOCK_CLASS,
-        job.owner.as_str()
-    )
-    .execute(&mut *connection)
-    .await?;
-
     let ancestors = match &job.parent {
         Some(parent) => tree::add_child(connection, &parent.id, limits).await?,
         None => Ok(Vec::new()),
     };
     if let Ok(ancestors) = &ancestors {
-        let max_open = limits.open_jobs.map(|limit| i64::from(limit.get()));
-        let insert = Insert { job, limits, starter, ancestors, max_open };
-        if let Some(acceptance) = insert.run(&mut *connection).await? {
+        let insert = Insert { job, limits, starter, ancestors, max_open: limits.sure_room() };
+        let mut acceptance = insert.run(&mut *connection).await?;
+        if let (None, Some(limit)) = (&acceptance, limits.open_jobs) {
+            lock_owner(connection, &job.owner).await?;
+            let insert = Insert { max_open: Some(limit.get().into()), ..insert };
+            acceptance = insert.run(&mut *connection).await?;
+        }
+        if let Some(acceptance) = acceptance {
             let is_tied = crate::ties::tie(connection, job).await?;
             return Ok(if is_tied { acceptance } else { Acceptance::Refused(Refusal::TodoTaken) });
         }
     }
 
-    // A repeat is answered with its job, whatever limit has been reached since.
-    if let Some(Idempotency { key, fingerprint }) = &job.idempotency
-        && let Some((id, first)) = keyed_job(&mut *connection, &job.owner, key).await?
-    {
-        let is_repeat = first == *fingerprint;
-        return Ok(if is_repeat {
-            Acceptance::Repeated(id)
-        } else {
-            Acceptance::Refused(Refusal::KeyReused)
-        });
+    // A repeat that raced its original gets the job too, whatever limit has been reached since.
+    if let Some(answer) = answer_repeat(&mut *connection, job).await? {
+        return Ok(answer);
     }
     Ok(Acceptance::Refused(match ancestors {
         Ok(_) => explain_refusal(connection, job, limits).await?,
         Err(refusal) => refusal,
+    }))
+}
+
+/// It is taken after the tree's lock, and never before.
+async fn lock_owner(connection: &mut PgConnection, owner: &Owner) -> sqlx::Result<()> {
+    let query = sqlx::query!(
+        "SELECT FROM pg_advisory_xact_lock($1, hashtext($2))",
+        OWNER_LOCK_CLASS,
+        owner.as_str()
+    );
+    query.execute(connection).await.map(drop)
+}
+
+/// `None` unless the job's idempotency key has been used.
+async fn answer_repeat(
+    executor: impl PgExecutor<'_>,
+    job: &NewJob,
+) -> sqlx::Result<Option<Acceptance>> {
+    let Some(Idempotency { key, fingerprint }) = &job.idempotency else { return Ok(None) };
+    Ok(keyed_job(executor, &job.owner, key).await?.map(|(id, first)| {
+        if first == *fingerprint {
+            Acceptance::Repeated(id)
+        } else {
+            Acceptance::Refused(Refusal::KeyReused)
+        }
     }))
 }
 

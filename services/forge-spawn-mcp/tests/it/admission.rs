@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use serde_json::json;
+use sqlx::{Connection, PgConnection};
 use test_kit::librechat::{Run, Version};
 use tokio::time::sleep;
 
@@ -124,4 +125,25 @@ async fn racing_spawns_never_pass_the_limit_on_open_jobs() {
     let refusals: Vec<_> = replies.into_iter().filter_map(Result::err).collect();
     assert_eq!(refusals.len(), 25);
     assert_has(&refusals[0].text, "FORGE_MAX_OPEN_JOBS");
+}
+
+#[tokio::test]
+async fn repeats_and_children_do_not_queue_for_their_owners_lock() {
+    let forge = Forge::start().await;
+    forge.chat.agent("Child", async |run: Run| run.say("Done."));
+    let delegate = forge.latched("Parent", async |agent, delegate| {
+        delegate.cancelled().await;
+        let child = agent.spawn("Child", json!({})).await;
+        agent.run.say(format!("The child is {}.", child["status"]));
+    });
+    let key = json!({ "idempotency_key": "once" });
+    let job = forge.spawn("Parent", key.clone()).await;
+
+    let mut holder = PgConnection::connect(&forge.database).await.unwrap();
+    let lock = "SELECT pg_advisory_lock(x'466F7202'::int, hashtext('operator'))";
+    sqlx::raw_sql(lock).execute(&mut holder).await.unwrap();
+
+    assert_eq!(forge.spawn("Parent", key).await, job);
+    delegate.cancel();
+    assert_eq!(forge.ended(&job).await["summary"], r#"The child is "completed"."#);
 }

@@ -42,6 +42,8 @@ impl ArgumentError {
 }
 
 /// Reads a `T` leniently, and enforces the ranges and lengths that its schema states.
+///
+/// A schema knows no `#[serde(alias)]`, so what is sent under one is neither converted nor limited.
 pub fn decode<T>(mut value: Value) -> Result<T, ArgumentError>
 where
     T: DeserializeOwned + JsonSchema + 'static,

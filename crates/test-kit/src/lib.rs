@@ -1,6 +1,7 @@
 //! A private Postgres, a scripted LibreChat and a scripted model, with the means to run services
 //! as real processes and to break their connections. It is never linked into a service.
 
+pub mod fuzz;
 pub mod librechat;
 pub mod model;
 

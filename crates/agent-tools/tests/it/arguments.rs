@@ -143,3 +143,27 @@ fn half_surrogates_are_replaced_and_whole_emoji_survive() {
         assert!(parse_json(broken.as_bytes()).is_err());
     }
 }
+
+#[test]
+fn damaged_input_is_read_for_good_or_refused_briefly() {
+    let samples = [
+        r#"{"task":"é\ud83d","mode":"Fire-And-Forget","seconds":"300","tokens":1.0,"detach":"yes","requiredTools":"a"}"#,
+        r#"{"Task":"x","title":12,"overrides":"{\"model\":\"m\"}","result_schema":{"type":"object"}}"#,
+        r#"{"task":"x","required_tools":["a","b"],"overrides":{"model":"m","temperature":"0.5"}}"#,
+    ];
+    for case in test_kit::fuzz::cases(&samples, 2000) {
+        let Ok(value) = parse_json(case.as_bytes()) else {
+            assert!(serde_json::from_str::<Value>(&case).is_err());
+            continue;
+        };
+        match decode::<Input>(value) {
+            Ok(input) => {
+                assert!(input.seconds.is_none_or(|seconds| (1..=3600).contains(&seconds)));
+                assert!(input.required_tools.len() <= 2);
+                assert!((1..=100).contains(&input.task.chars().count()), "{input:?}");
+                assert_eq!(json!(decode::<Input>(json!(input)).unwrap()), json!(input));
+            }
+            Err(error) => assert!(error.to_string().chars().count() < 600, "{error}"),
+        }
+    }
+}

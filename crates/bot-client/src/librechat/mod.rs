@@ -5,6 +5,8 @@ mod attach;
 mod content;
 mod control;
 mod frames;
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod login;
 mod refusal;

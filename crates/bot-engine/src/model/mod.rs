@@ -4,6 +4,8 @@
 
 mod chat;
 mod draft;
+#[cfg(test)]
+mod fuzz;
 mod message;
 mod provider;
 mod responses;

@@ -5,6 +5,7 @@
 mod changes;
 mod fixture;
 mod freshness;
+mod fuzz;
 mod git;
 mod includes;
 mod layout;

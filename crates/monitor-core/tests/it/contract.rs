@@ -92,3 +92,24 @@ fn a_schema_that_refers_to_itself_for_ever_does_no_harm() {
         }
     }
 }
+
+#[test]
+fn a_damaged_answer_completes_only_with_a_value_that_fits() {
+    let samples = [
+        r#"{"count": 1, "note": "```é"}"#,
+        "Here:\n```json\n{\"count\": 2}\n```\nThat is all.",
+        "````\n{\"count\": 3, \"list\": [1]}\n````",
+    ];
+    let count = json!({ "count": { "type": "integer", "minimum": 1 } });
+    let schema = json!({ "type": "object", "required": ["count"], "properties": count });
+    for answer in test_kit::fuzz::cases(&samples, 500) {
+        let mut job = with_schema(schema.clone());
+        match job.finish(&answer) {
+            Decision::Complete { value } => assert!(value.unwrap()["count"].as_f64() >= Some(1.0)),
+            decision => {
+                assert_eq!(decision, again(Thread::Continue));
+                assert!(job.begin().len() < 2500);
+            }
+        }
+    }
+}

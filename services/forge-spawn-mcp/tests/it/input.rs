@@ -96,3 +96,14 @@ async fn a_five_megabyte_answer_is_stored_whole_and_read_in_pages() {
         assert_eq!(page["next_offset"] == Value::Null, offset + 8000 >= expected.len());
     }
 }
+
+#[tokio::test]
+async fn a_damaged_cursor_gives_a_page_or_is_named() {
+    let forge = Forge::start().await;
+    let samples = ["1799072232272000.agt_ytui8oo1rikzjizvk6ozplsj", "253402207200000000.a", "0."];
+    for cursor in test_kit::fuzz::cases(&samples, 200) {
+        if let Err(refusal) = forge.mcp.call("list_jobs", json!({ "cursor": *cursor })).await {
+            assert_has(&refusal.text, "not a cursor");
+        }
+    }
+}

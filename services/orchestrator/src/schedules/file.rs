@@ -268,6 +268,29 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn a_damaged_file_gives_a_timetable_that_moves_on_or_a_warning_with_its_line() {
+        let samples = [
+            "---\nbot: a\ncron: */5 9-17 * jan,JUL mon-fri\ntimezone: America/Santiago\noverlap: queue\n---\nGo.",
+            "---\nbot: a\ncron: \"0 30 2 L * 1#2\"\ncatch_up: all\nrequired_tools: [a, b]\n---\nGo.",
+            "---\nbot: a\ncron: @daily\nmax_retries: 2\nresult_schema: {\"type\": \"object\"}\n---\nGo.",
+        ];
+        let now = "2027-03-14T06:59:59Z".parse().unwrap();
+        for case in test_kit::fuzz::cases(&samples, 500) {
+            let document = Document::parse("Nightly.md", &case);
+            match Schedule::read("Nightly", &document, document.body()) {
+                Ok(Schedule { timetable, .. }) => {
+                    let next = timetable.after(now).unwrap();
+                    assert!(next > now && timetable.has_slot(next), "{next}");
+                }
+                Err(warning) => {
+                    let lines = 1..=document.text().lines().count().max(1);
+                    assert!(warning.line.is_some_and(|line| lines.contains(&line)), "{warning}");
+                }
+            }
+        }
+    }
+
+    #[test]
     fn a_fault_is_named_with_its_line() {
         for (fields, line, cause) in [
             ("bot: a", 1, "`cron` is missing"),

@@ -14,6 +14,14 @@ test *filter:
 live *arguments:
     cargo run --quiet -- live {{ arguments }}
 
+# Run 10,000 jobs while everything fails, and check the promises of docs/guarantees.md
+chaos *arguments:
+    cargo run -- chaos {{ arguments }}
+
+# Run the tests of the parsers with many more cases
+fuzz factor="100":
+    FUZZ_FACTOR={{ factor }} cargo test --workspace -- fuzz damaged
+
 # Format the code
 fmt:
     cargo fmt --all

@@ -3,6 +3,8 @@
 //! The program links every service and runs itself again to be one, so a single build gives real
 //! processes that can be killed: see [`ServiceName::command`].
 
+pub mod chaos;
+
 mod bench;
 mod env_file;
 mod job;
@@ -37,6 +39,8 @@ struct Arguments {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Run jobs while everything fails, and check Forge's promises
+    Chaos(chaos::Settings),
     /// Test Forge against a real LibreChat
     Live(Box<live::Settings>),
     /// Measure the release build; see docs/performance.md
@@ -65,6 +69,9 @@ pub fn main() -> ExitCode {
         }
         Some(Command::Bench(settings)) => {
             service_kit::run(async |stop| bench::run(settings, stop).await)
+        }
+        Some(Command::Chaos(settings)) => {
+            service_kit::run(async |stop| chaos::run(settings, stop).await)
         }
         Some(Command::Service { name, arguments }) => name.run(arguments),
     }

@@ -1,6 +1,7 @@
 //! Tests of the `forge-dev` program, and of several services together.
 
 mod architecture;
+mod chaos;
 mod local;
 mod services;
 

@@ -4,6 +4,8 @@
 mod account;
 mod model;
 mod scenarios;
+mod schedules;
+mod webhook;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,6 +24,7 @@ use test_kit::{McpClient, PATIENCE};
 
 use self::account::{Account, Agent};
 use self::model::Model;
+use self::webhook::Webhook;
 use crate::job::Job;
 use crate::stack::{Plan, Ports, Stack, local_host, variables};
 use crate::{ServiceName, librechat_yaml, logs};
@@ -33,11 +36,13 @@ const ENDPOINT: &str = "Scripted";
 /// The tool for which LibreChat asks a person's approval.
 const GATED_TOOL: &str = "list_skills";
 const DEPARTMENT: &str = "Lighthouses";
+const TODO_FILE: &str = "Todo.md";
 const POLL: Duration = Duration::from_millis(250);
 
 /// The entries of the shipped YAML that an agent which Forge runs is given.
-const SPAWNED_AGENTS_SERVERS: [(&str, ServiceName, &str); 2] = [
+const SPAWNED_AGENTS_SERVERS: [(&str, ServiceName, &str); 3] = [
     ("forge-spawned", ServiceName::Spawn, "/mcp"),
+    ("forge-spawned-todos", ServiceName::Spawn, "/mcp/todos"),
     ("forge-discovery", ServiceName::Discovery, "/mcp"),
 ];
 
@@ -53,19 +58,27 @@ const SCENARIOS: &[(&str, Scenario)] = named![
     scenarios::a_chat_spawns_and_waits,
     scenarios::a_chat_spawns_and_checks_later,
     scenarios::a_chat_calls_discovery,
+    scenarios::a_chat_leaves_a_todo,
     scenarios::a_job_is_offered_every_tool,
     scenarios::a_stall_is_restarted,
     scenarios::a_skipped_tool_is_asked_for,
     scenarios::a_provider_error_is_retried,
+    scenarios::a_loop_is_broken,
+    scenarios::bad_credentials_fail_at_once,
     scenarios::a_kill_starts_nothing_again,
     scenarios::an_abort_stops_only_its_own_run,
+    scenarios::an_abort_ends_a_waiting_parent_and_its_child,
     scenarios::a_conversation_is_continued,
     scenarios::a_message_reaches_a_running_job,
+    scenarios::a_message_that_comes_too_late_to_steer_is_not_lost,
     scenarios::a_parent_is_woken_by_three_children,
     scenarios::a_chain_of_three_waits_finishes,
+    schedules::a_schedule_runs_an_agent,
+    schedules::a_schedule_that_cannot_finish_reaches_a_person,
     scenarios::twenty_five_jobs_at_once_finish,
 ];
-const SCENARIOS_SINCE_0_8_8: &[(&str, Scenario)] = named![scenarios::an_operator_answers_approvals];
+const SCENARIOS_SINCE_0_8_8: &[(&str, Scenario)] =
+    named![scenarios::an_operator_answers_approvals, scenarios::a_paused_job_is_aborted];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Settings {
@@ -122,7 +135,8 @@ struct Live {
     /// The agent that Forge runs.
     worker: Agent,
     can_steer: bool,
-    _repo: TempDir,
+    repo: TempDir,
+    webhook: Webhook,
 }
 
 pub(crate) async fn run(settings: Settings, stop: CancellationToken) -> Result<()> {
@@ -188,14 +202,18 @@ impl Live {
         let servers = SPAWNED_AGENTS_SERVERS.map(|(key, ..)| key);
         let worker = person.create_agent("Forge live worker", &servers).await?;
         person.share(&worker, &service_account.id).await?;
-        let servers = ["forge", "forge-discovery"];
+        let servers = ["forge", "forge-todos", "forge-discovery"];
         let assistant = person.create_agent("Forge live assistant", &servers).await?;
 
+        let webhook = Webhook::start().await?;
         let variables = variables([
             ("LIBRECHAT_URL", url.as_str()),
             ("LIBRECHAT_EMAIL", email),
             ("LIBRECHAT_PASSWORD", password.expose_secret()),
             ("FORGE_USER_AGENTS", &worker.id),
+            ("FORGE_REPO", &repo.path().to_string_lossy()),
+            ("FORGE_TODO_FILE", TODO_FILE),
+            ("FORGE_WEBHOOK_URL", webhook.url()),
         ]);
         let (ports, postgres) = (Ports::of(listen)?, Path::new(POSTGRES));
         let stack = Stack::start(Plan { listen, ports, postgres, repo: repo.path(), variables });
@@ -208,7 +226,8 @@ impl Live {
             assistant,
             worker,
             can_steer,
-            _repo: repo,
+            repo,
+            webhook,
         })
     }
 
@@ -262,8 +281,12 @@ impl Live {
     /// Spawns a job, and waits only until its run has reached the model.
     async fn start(&self, task: &str) -> Result<Job> {
         let job = self.spawn(task, json!({ "mode": "disconnect" })).await?;
-        until("the run to begin", async || (self.model.calls(task) > 0).then_some(())).await?;
+        self.reached_the_model(task).await?;
         Ok(job)
+    }
+
+    async fn reached_the_model(&self, task: &str) -> Result<()> {
+        until("the run to begin", async || (self.model.calls(task) > 0).then_some(())).await
     }
 
     async fn chat(&self, prompt: &str) -> Result<String> {

@@ -1,6 +1,7 @@
-//! What the live suite checks. Each scenario gets a running stack, and leaves no job running.
+//! What the live suite checks of chats and jobs. Each scenario leaves no job running.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
@@ -8,6 +9,7 @@ use monitor_core::Rule;
 use serde_json::json;
 use test_kit::model::Reply;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use super::model::{call, relay};
 use super::{GATED_TOOL, Live, until};
@@ -40,6 +42,15 @@ pub(super) async fn a_chat_calls_discovery(live: &mut Live) -> Result<()> {
     let prompt = live.model.task(|request| relay(request, "list_departments", &json!({})));
     let answer = live.chat(&prompt).await?;
     ensure!(answer.contains(super::DEPARTMENT), "the agent answered {answer}");
+    Ok(())
+}
+
+pub(super) async fn a_chat_leaves_a_todo(live: &mut Live) -> Result<()> {
+    let title = format!("Order lamp oil, {}", Uuid::new_v4());
+    let todo = json!({ "title": title });
+    let prompt = live.model.task(move |request| relay(request, "createTodoItem", &todo));
+    let answer = live.chat(&prompt).await?;
+    ensure!(answer.contains(&title), "the agent answered {answer}");
     Ok(())
 }
 
@@ -87,6 +98,22 @@ pub(super) async fn a_provider_error_is_retried(live: &mut Live) -> Result<()> {
     expect_answer(&job.expect("completed", &[Rule::Error])?, "Recovered")
 }
 
+pub(super) async fn a_loop_is_broken(live: &mut Live) -> Result<()> {
+    let task = live.model.task(|request| match request.last_user_text() == request.task() {
+        true => call(request, "list_departments", &json!({})).and_pause(Duration::from_millis(300)),
+        false => Reply::text("Out of the loop"),
+    });
+    let job = live.spawn(&task, json!({})).await?;
+    expect_answer(&job.expect("completed", &[Rule::Loop])?, "Out of the loop")
+}
+
+pub(super) async fn bad_credentials_fail_at_once(live: &mut Live) -> Result<()> {
+    let task = live.model.task(|_| Reply::http_error(401, "Incorrect API key provided"));
+    let job = live.spawn(&task, json!({})).await?.expect("failed", &[Rule::PermanentError])?;
+    ensure!(job.retry_count == 0, "the job was retried");
+    Ok(())
+}
+
 pub(super) async fn a_kill_starts_nothing_again(live: &mut Live) -> Result<()> {
     let killed = CancellationToken::new();
     let reply = Reply::text("Before, ").and_wait_for(&killed).and_text("and after");
@@ -106,13 +133,22 @@ pub(super) async fn an_abort_stops_only_its_own_run(live: &mut Live) -> Result<(
     let bystander = live.start(&live.model.task(move |_| reply.clone())).await?;
     let job = live.start(&live.model.task(|_| Reply::text("On and on").and_hang())).await?;
 
-    let client = live.stack.operator();
-    let job = Job::call(&client, "abort_job", json!({ "job_id": job.job_id })).await?;
-    let job = job.expect("aborted", &[])?;
-    let status = live.service_account.status(&job.conversation_id).await?;
-    ensure!(status["active"] == false, "LibreChat still says {status}");
+    abort(live, &job).await?;
     aborted.cancel();
-    expect_answer(&bystander.ended(&client).await?.expect("completed", &[])?, "Still here")
+    let bystander = bystander.ended(&live.stack.operator()).await?;
+    expect_answer(&bystander.expect("completed", &[])?, "Still here")
+}
+
+pub(super) async fn an_abort_ends_a_waiting_parent_and_its_child(live: &mut Live) -> Result<()> {
+    let child_task = live.model.task(|_| Reply::hang());
+    let spawn = live.spawning(&child_task, json!({ "mode": "monitor" }));
+    let task = live.model.task(move |request| relay(request, "spawn_agent", &spawn));
+    let parent = live.start(&task).await?;
+    live.reached_the_model(&child_task).await?;
+
+    let parent = abort(live, &parent).await?;
+    let child = parent.children.first().context("the parent has no child")?;
+    expect_aborted(live, child.ended(&live.stack.operator()).await?).await.map(drop)
 }
 
 pub(super) async fn a_conversation_is_continued(live: &mut Live) -> Result<()> {
@@ -148,21 +184,33 @@ pub(super) async fn a_message_reaches_a_running_job(live: &mut Live) -> Result<(
     Ok(())
 }
 
+pub(super) async fn a_message_that_comes_too_late_to_steer_is_not_lost(
+    live: &mut Live,
+) -> Result<()> {
+    let sent = CancellationToken::new();
+    let gate = sent.clone();
+    let task = live.model.task(move |request| match request.mentions("Use metres") {
+        true => Reply::text("In metres"),
+        false => Reply::text("In ").and_wait_for(&gate).and_text("feet"),
+    });
+    let (job, client) = (live.start(&task).await?, live.stack.operator());
+    client.call("message_job", json!({ "job_id": job.job_id, "message": "Use metres" })).await?;
+    sent.cancel();
+    expect_answer(&job.ended(&client).await?.expect("completed", &[])?, "In metres")
+}
+
 pub(super) async fn an_operator_answers_approvals(live: &mut Live) -> Result<()> {
     let client = live.stack.operator();
     for (approval, output) in [("approve", r#""skills""#), ("reject", "Blocked")] {
-        let task = live.model.task(|request| relay(request, GATED_TOOL, &json!({})));
-        let job = live.start(&task).await?;
-        until("the job to wait for a person", async || {
-            let job =
-                Job::call(&client, "check_job", json!({ "job_id": job.job_id })).await.ok()?;
-            (job.activity? == "waiting_for_person").then_some(())
-        })
-        .await?;
+        let job = paused_job(live).await?;
         client.call("message_job", json!({ "job_id": job.job_id, "approval": approval })).await?;
         expect_answer(&job.ended(&client).await?.expect("completed", &[])?, output)?;
     }
     Ok(())
+}
+
+pub(super) async fn a_paused_job_is_aborted(live: &mut Live) -> Result<()> {
+    abort(live, &paused_job(live).await?).await.map(drop)
 }
 
 pub(super) async fn a_parent_is_woken_by_three_children(live: &mut Live) -> Result<()> {
@@ -207,6 +255,28 @@ pub(super) async fn twenty_five_jobs_at_once_finish(live: &mut Live) -> Result<(
         Ok(())
     });
     try_join_all(jobs).await.map(drop)
+}
+
+async fn paused_job(live: &Live) -> Result<Job> {
+    let task = live.model.task(|request| relay(request, GATED_TOOL, &json!({})));
+    let reference = json!({ "job_id": live.start(&task).await?.job_id });
+    until("the job to wait for a person", async || {
+        let job = Job::call(&live.stack.operator(), "check_job", reference.clone()).await.ok()?;
+        (job.activity.as_deref() == Some("waiting_for_person")).then_some(job)
+    })
+    .await
+}
+
+async fn abort(live: &Live, job: &Job) -> Result<Job> {
+    let reference = json!({ "job_id": job.job_id });
+    expect_aborted(live, Job::call(&live.stack.operator(), "abort_job", reference).await?).await
+}
+
+/// Asks LibreChat as well as Forge.
+async fn expect_aborted(live: &Live, job: Job) -> Result<Job> {
+    let status = live.service_account.status(&job.conversation_id).await?;
+    ensure!(status["active"] == false, "LibreChat still says {status}");
+    job.expect("aborted", &[])
 }
 
 fn job_in(answer: &str) -> Result<Job> {

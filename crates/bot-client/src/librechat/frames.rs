@@ -10,6 +10,7 @@ use super::content::{
     List, Message, Part, PartKind, PendingAction, ResumeState, Step, Text, TokenUsage,
     WireToolCall, is_id,
 };
+use crate::http::permanent;
 use crate::{Run, classify_error, read_json, sse};
 
 /// Error frames that speak of the stream or the server, and say nothing of how the run ended.
@@ -230,6 +231,10 @@ fn failure(error: &str) -> Last {
         Last::Inconclusive
     } else if error.starts_with("Request aborted") {
         Last::Ended(Outcome::bare(Ending::Aborted))
+    } else if error.contains("illegal_model_request") {
+        let cure =
+            "LibreChat does not offer this agent's model; choose another in the agent builder";
+        Last::Ended(Outcome::bare(Ending::Failed(permanent(format!("{cure}: {error:.300}")))))
     } else {
         Last::Ended(Outcome::bare(Ending::Failed(classify_error(error, None))))
     }

@@ -124,6 +124,20 @@ async fn a_last_frame_that_says_nothing_certain_does_not_end_a_live_run() {
 }
 
 #[tokio::test]
+async fn a_model_that_librechat_does_not_offer_is_explained() {
+    let h = Harness::new(Version::V088).await;
+    let (_, events) = h
+        .watch_script(async |run| {
+            run.raw_frame("error", r#"{"error":"{ \"type\": \"illegal_model_request\" }"}"#);
+            run.hang().await;
+        })
+        .await;
+    let Ending::Failed(fault) = read_all(events).await.1.unwrap().ending else { panic!() };
+    assert_eq!(fault.kind, FaultKind::Permanent);
+    assert!(fault.message.contains("choose another in the agent builder"));
+}
+
+#[tokio::test]
 async fn nuls_and_half_surrogates_are_replaced_and_whole_emoji_survive() {
     let h = Harness::new(Version::V088).await;
     let (run, events) = h

@@ -11,8 +11,9 @@ use tracing_subscriber::{EnvFilter, Layer, fmt};
 /// `PORT=0` nothing else tells the port.
 pub(crate) const ADDRESS_TARGET: &str = "service_kit::address";
 
-/// rmcp reports each request at `info`, and sqlx each notice from Postgres.
-const DEFAULT_FILTER: &str = "info,rmcp=warn,sqlx=warn";
+/// rmcp reports each request at `info`, and a caller that hangs up as an error. sqlx reports each
+/// notice from Postgres.
+const DEFAULT_FILTER: &str = "info,rmcp=warn,rmcp::service=off,sqlx=warn";
 
 /// Sends logs and panics to stderr. A second call does nothing.
 pub fn init_logs() {

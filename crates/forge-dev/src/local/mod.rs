@@ -1,6 +1,5 @@
 //! `cargo run`: the stack on the runtimes that the settings name, or the tour if they name none.
 
-mod sample_repo;
 mod tour;
 
 use std::path::Path;
@@ -42,7 +41,10 @@ pub(crate) async fn run(settings: Settings, stop: CancellationToken) -> Result<(
 
 async fn open(Settings { listen, yaml_host }: &Settings) -> Result<(Stack, Option<Tour>)> {
     let (ports, repo) = (Ports::of(listen)?, Path::new(REPO));
-    sample_repo::copy_once(repo)?;
+    // Only once, so that a schedule that was deleted stays deleted.
+    if !repo.exists() {
+        orchestrator::cli::write_starter_repo(repo)?;
+    }
     let plan = |postgres, variables| Plan { listen, ports, postgres, repo, variables };
     let has_librechat =
         ["LIBRECHAT_URL", "LIBRECHAT_EMAIL", "LIBRECHAT_PASSWORD"].into_iter().any(is_set);
@@ -53,15 +55,19 @@ async fn open(Settings { listen, yaml_host }: &Settings) -> Result<(Stack, Optio
         let mut stack = Stack::start(plan(Path::new(TOUR_POSTGRES), tour.variables())).await?;
         tour.give(&mut stack).await?;
         print_addresses(&stack, TOUR_POSTGRES);
-        println!("To serve your own agents, put LIBRECHAT_URL, LIBRECHAT_EMAIL and");
-        println!("LIBRECHAT_PASSWORD in .env and run this again: see docs/librechat.md.\n");
+        println!("For real agents, put one of these in .env and run this again:\n");
+        println!("  LIBRECHAT_URL, LIBRECHAT_EMAIL, LIBRECHAT_PASSWORD   see docs/librechat.md");
+        println!("  OPENAI_BASE_URL, OPENAI_API_KEY, FORGE_MODEL         see docs/bots.md\n");
         return Ok((stack, Some(tour)));
     }
 
     let mut environment: Variables = std::env::vars_os().collect();
-    // The sample's bots and schedules cannot run without a model.
+    // The starter repo's bots and schedules cannot run without a model.
     if is_set("FORGE_MODEL") && !is_set("FORGE_REPO") {
         environment.extend(variables([("FORGE_REPO", repo)]));
+        println!(
+            "Serving the starter repo in {REPO}. Its schedules spend tokens on FORGE_MODEL.\n"
+        );
     }
     let stack = Stack::start(plan(Path::new(POSTGRES), environment)).await?;
     if has_librechat {

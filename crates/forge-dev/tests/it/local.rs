@@ -11,7 +11,8 @@ use nix::unistd::Pid;
 use serde_json::json;
 use tempfile::{NamedTempFile, tempdir};
 use test_kit::librechat::{Run, ScriptedLibreChat};
-use test_kit::{McpClient, eventually, free_port};
+use test_kit::model::{MODEL_NAME, Reply, ScriptedModel};
+use test_kit::{McpClient, eventually, free_port, http_client};
 
 use crate::FORGE_DEV;
 
@@ -114,11 +115,14 @@ async fn the_tour_runs_and_keeps_serving_apart_from_real_work() -> Result<()> {
     let folder = tempdir()?;
     fs::write(folder.path().join(".env"), "FORGE_DB_URL=not-for-the-tour\nLIBRECHAT_URL=\n")?;
     let tour = CargoRun::in_folder(folder.path(), 0).await?;
-    for text in ["SCRIPTED", "fresh conversation", "same conversation", "kill -9", "🚫", "/ui"] {
+    for text in ["SCRIPTED", "fresh conversation", "same conversation", "kill -9", "🚫"] {
         tour.assert_printed(text);
     }
     assert_eq!(count_jobs(&tour).await?, 5);
-    McpClient::new(tour.url("MCP, discovery")).call("list_departments", json!({})).await?;
+    let discovery = McpClient::new(tour.url("MCP, discovery"));
+    assert!(discovery.call_text("list_departments", json!({})).await.contains("Operations"));
+    let dashboard = http_client().get(tour.url("Dashboard")).send().await?.text().await?;
+    assert!(dashboard.contains("Deploy the website"), "{dashboard}");
     assert!(tour.end_with(Signal::SIGINT).await?.success());
 
     let librechat = ScriptedLibreChat::start().await?;
@@ -151,6 +155,20 @@ async fn a_librechat_is_served_and_its_jobs_outlast_a_kill() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_model_gets_the_starter_repo_and_no_tour() -> Result<()> {
+    let (folder, model) = (tempdir()?, ScriptedModel::start(async |_| Reply::text("Hello.")).await);
+    let settings = format!("OPENAI_BASE_URL={}\nFORGE_MODEL={MODEL_NAME}", model.base_url());
+    fs::write(folder.path().join(".env"), settings)?;
+    let run = CargoRun::in_folder(folder.path(), 0).await?;
+    assert!(!run.output().contains("SCRIPTED"));
+
+    let order = json!({ "agent_id": "Forge Chat", "task_prompt": "Say hello" });
+    let job = McpClient::new(run.url("MCP, jobs")).call("spawn_agent", order).await?;
+    assert_eq!(job["summary"], "Hello.");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_taken_port_is_named() -> Result<()> {
     let port = free_port();
     let _taken = TcpListener::bind(("127.0.0.1", port))?;
@@ -162,7 +180,7 @@ async fn a_taken_port_is_named() -> Result<()> {
 #[tokio::test]
 async fn a_faulty_env_file_is_explained_and_not_quoted() -> Result<()> {
     for (line, cause) in [
-        ("LIBRECHAT_PASSWORD=open sesame", "single quotes"),
+        ("# Forge\r\nLIBRECHAT_PASSWORD=open sesame\r\n", "line 2 of .env"),
         ("LIBRECHAT_PASSWORD=sesame", "LIBRECHAT_URL is not set"),
     ] {
         let folder = tempdir()?;

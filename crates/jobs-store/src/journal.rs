@@ -1,6 +1,6 @@
 //! The journal: a job's steps and decisions, in order.
 
-use monitor_core::Entry;
+use monitor_core::{Entry, Step};
 
 use crate::store::{int, to_json};
 use crate::{JobId, Result, Store, Timestamp};
@@ -49,5 +49,18 @@ impl Store {
             })
         });
         Ok(entries.collect())
+    }
+
+    /// The notes, messages and interventions of these jobs: the latest `limit`, oldest first.
+    pub async fn asides(&self, jobs: &[JobId], limit: u32) -> Result<Vec<(JobId, Step)>> {
+        let query = sqlx::query!(
+            r#"SELECT "jobId" AS "job: JobId", "step"::text AS "step!" FROM "JobEvent"
+            WHERE "jobId" = ANY($1) AND "kind" IN ('note', 'steered', 'intervention')
+            ORDER BY "at" DESC, "number" DESC LIMIT $2"#,
+            jobs as &[JobId],
+            i64::from(limit),
+        );
+        let rows = self.bounded(query.fetch_all(&self.pool)).await?.into_iter().rev();
+        Ok(rows.filter_map(|row| Some((row.job, serde_json::from_str(&row.step).ok()?))).collect())
     }
 }

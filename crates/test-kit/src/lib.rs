@@ -5,6 +5,7 @@ pub mod fuzz;
 pub mod librechat;
 pub mod model;
 
+mod browser;
 mod eventually;
 mod log_file;
 mod mcp_client;
@@ -15,6 +16,7 @@ mod service;
 mod tether;
 mod usage;
 
+pub use browser::Browser;
 pub use eventually::{PATIENCE, eventually};
 pub use mcp_client::{McpClient, RefusalKind, ToolRefusal};
 pub use net::{free_port, http_client};

@@ -12,9 +12,10 @@ use serde::Deserialize;
 use supervisor::{Caller, ListedAgent, SpawnRequest, Terms};
 use uuid::Uuid;
 
+use super::chat::opening_path;
 use super::layout::{Frame, Section};
 use super::reply::{Done, Result};
-use super::widgets::{empty, heading, href, job_path, segment, typed_text, warning};
+use super::widgets::{empty, href, job_path, segment, typed_text, warning};
 use super::{home, jobs, words};
 use crate::App;
 
@@ -34,7 +35,7 @@ pub(super) fn routes() -> Router<App> {
     Router::new().route("/ui/bots", get(list)).route("/ui/bots/{id}", get(page).post(run))
 }
 
-pub(super) fn bot_path(id: &str) -> String {
+fn bot_path(id: &str) -> String {
     format!("/ui/bots/{}", segment(id))
 }
 
@@ -44,7 +45,10 @@ async fn list(State(app): State<App>, frame: Frame) -> Response {
         runtimes.entry(listed.runtime.clone()).or_default().push(listed);
     }
     let content = html! {
-        (heading("Bots", "Give one a task to see through, or chat with it."))
+        header.heading {
+            div { h1 { "Bots" } p.muted { "Give one a task to see through, or chat with it." } }
+            @if app.has_model { a.button href=(opening_path("")) { "Chat with Forge" } }
+        }
         @if runtimes.is_empty() {
             div.card { (empty("No bots yet", &home::no_runtime_advice())) }
         }
@@ -70,6 +74,7 @@ fn tile(ListedAgent { agent, .. }: &ListedAgent) -> Markup {
             p { (monitor_core::clip(&agent.description, 240)) }
             div.buttons {
                 a.button href=(bot_path(&agent.id)) aria-label=(format!("Run {}", agent.name)) { "Run" }
+                a.button href=(opening_path(&agent.id)) aria-label=(format!("Chat with {}", agent.name)) { "Chat" }
             }
         }
     }

@@ -8,6 +8,7 @@ pub mod access;
 mod assets;
 mod bots;
 mod charts;
+mod chat;
 mod home;
 mod job;
 mod jobs;
@@ -48,6 +49,7 @@ pub(crate) fn routes(app: &App) -> Router {
         .merge(todos::routes())
         .merge(schedules::routes())
         .merge(bots::routes())
+        .merge(chat::routes())
         .route("/ui/{*unknown}", any(reply::no_such_page))
         .route_layer(from_fn_with_state(app.clone(), sign_in::require));
     let to_home = get(async || Redirect::to("/ui"));

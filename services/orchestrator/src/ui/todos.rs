@@ -140,40 +140,38 @@ pub(super) fn list(app: &App, todos: Vec<Todo>) -> Markup {
 
 fn item(item: &TodoItem) -> Markup {
     let todo = &item.todo;
+    html! { li.todo id=(todo.id) { (about(todo)) @if !todo.status.is_finished() { (answers(item)) } } }
+}
+
+pub(super) fn about(todo: &Todo) -> Markup {
     let (tone, kind) = standing(todo);
     let place = [&todo.department, &todo.project, &todo.phase].into_iter().flatten();
     html! {
-        li.todo id=(todo.id) {
-            div.about {
-                // The badge says what the sign in a title would.
-                h3 { (badge(tone, kind)) " " (todo.title.trim_start_matches(['🚫', ' '])) }
-                @if let Some(blocker) = &todo.blocker { p.verbatim { (clip(blocker, BLOCKER_BYTES)) } }
-                @if let Some(description) = &todo.description {
-                    details { summary.more { "Description" } (markdown::render(description)) }
-                }
-                @if let Some(note) = &todo.note { p.verbatim.muted { "Note: " (note) } }
-                p.meta {
-                    span { (when(todo.created_at)) }
-                    @for name in place { span { (name) } }
-                    @if let Some(closer) = &todo.closed_by { span { "closed by " (closer) } }
-                    @if let Some(place) = &todo.work_product { span { (work_product(place)) } }
-                    @if let Some(job) = todo.holder().or(todo.job_id.as_ref()) {
-                        span { a href=(job_path(job)) { "See the job" } }
-                    }
+        div.about {
+            // The badge says what the sign in a title would.
+            h3 { (badge(tone, kind)) " " (todo.title.trim_start_matches(['🚫', ' '])) }
+            @if let Some(blocker) = &todo.blocker { p.verbatim { (clip(blocker, BLOCKER_BYTES)) } }
+            @if let Some(description) = &todo.description {
+                details { summary.more { "Description" } (markdown::render(description)) }
+            }
+            @if let Some(note) = &todo.note { p.verbatim.muted { "Note: " (note) } }
+            p.meta {
+                span { (when(todo.created_at)) }
+                @for name in place { span { (name) } }
+                @if let Some(closer) = &todo.closed_by { span { "closed by " (closer) } }
+                @if let Some(place) = &todo.work_product { span { (work_product(place)) } }
+                @if let Some(job) = todo.holder().or(todo.job_id.as_ref()) {
+                    span { a href=(job_path(job)) { "See the job" } }
                 }
             }
-            @if !todo.status.is_finished() { (answers(item)) }
         }
     }
 }
 
-pub(super) fn answers(TodoItem { todo, actions, .. }: &TodoItem) -> Markup {
+fn answers(TodoItem { todo, actions, .. }: &TodoItem) -> Markup {
     html! {
-        form.buttons method="post" action={ "/ui/todos/" (segment(todo.id.as_str())) } data-in-place {
-            // In a one-line field, Enter would press the first button.
-            @if todo.kind == TodoKind::Gate {
-                textarea name="note" rows="1" placeholder="Note (optional)" aria-label="Note" {}
-            }
+        form.buttons method="post" action=(answer_path(todo)) data-in-place {
+            @if todo.kind == TodoKind::Gate { (note_field("note")) }
             @for (place, action) in actions.iter().enumerate() {
                 button.primary[place == 0] name="answer" value=(words::name_of(action)) {
                     (match action {
@@ -192,6 +190,23 @@ pub(super) fn answers(TodoItem { todo, actions, .. }: &TodoItem) -> Markup {
             }
         }
     }
+}
+
+pub(super) fn resolve_form(todo: &Todo) -> Markup {
+    html! {
+        form method="post" action=(answer_path(todo)) data-in-place {
+            button name="status" value=(TodoStatus::Done) { "Resolve its todo" }
+        }
+    }
+}
+
+/// In a one-line field, Enter would press the first button, which approves.
+pub(super) fn note_field(name: &str) -> Markup {
+    html! { textarea name=(name) rows="1" placeholder="Note (optional)" aria-label="Note" {} }
+}
+
+fn answer_path(todo: &Todo) -> String {
+    format!("/ui/todos/{}", segment(todo.id.as_str()))
 }
 
 fn standing(todo: &Todo) -> (Tone, &'static str) {

@@ -8,3 +8,4 @@ mod outbox;
 mod schedules;
 mod service;
 mod todos;
+mod ui;

@@ -56,7 +56,7 @@ pub(super) fn message_form(id: &JobId) -> Markup {
     }
 }
 
-pub(in crate::ui) fn approval_forms(id: &JobId) -> Markup {
+pub(super) fn approval_forms(id: &JobId) -> Markup {
     html! {
         (action(&format!("{}/approve", job_path(id)), "Approve", "primary"))
         (action(&format!("{}/reject", job_path(id)), "Reject", ""))

@@ -13,14 +13,14 @@ use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::get;
-use jobs_store::{Attempt, Job, ResultPage, Status, TreeNode};
+use jobs_store::{Attempt, Job, ResultPage, Status, Todo, TreeNode};
 use maud::{Markup, html};
 use monitor_core::{Intervention, Policy, clip};
 use serde::Deserialize;
-use supervisor::todos::TodoItem;
 use supervisor::{Caller, Spec};
 
 use self::history::History;
+use super::chat::chat_path;
 use super::layout::{Frame, Section};
 use super::reply::{Refusal, Result};
 use super::widgets::{Tone, job_path, status, when};
@@ -43,7 +43,7 @@ struct View<'a> {
     history: History,
     below: Vec<TreeNode>,
     /// The one that its failure raised, while that is open.
-    todo: Option<TodoItem>,
+    todo: Option<Todo>,
 }
 
 #[derive(Deserialize)]
@@ -86,7 +86,6 @@ async fn page(
     let policy = serde_json::from_str::<Spec>(&spec).unwrap_or_default().policy;
 
     let todo = todo.filter(|todo| !todo.status.is_finished());
-    let todo = todo.map(|todo| app.supervisor.show_todo(todo));
     let is_operator = frame.is_operator;
     let frame = frame.following(format!("{path}/events"));
     let view =
@@ -162,12 +161,12 @@ impl View<'_> {
                 }
                 @if *is_operator {
                     div #actions.buttons {
-                        @match (job.status, &self.todo) {
-                            (Status::Running, _) => (actions::abort_form(&job.id)),
-                            (_, Some(todo)) => (todos::answers(todo)),
-                            (Status::Failed | Status::Aborted, _) => (actions::retry_form(&job.id)),
-                            (Status::Completed, _) => {}
+                        @match job.status {
+                            Status::Running => (actions::abort_form(&job.id)),
+                            Status::Failed | Status::Aborted => (actions::retry_form(&job.id)),
+                            Status::Completed => a.button href=(chat_path(&job.id)) { "Continue in chat" },
                         }
+                        @if let Some(todo) = &self.todo { (todos::resolve_form(todo)) }
                     }
                 }
             }

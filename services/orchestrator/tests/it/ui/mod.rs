@@ -111,7 +111,7 @@ impl Page {
 
 /// Starts a job, and gives the path of its page.
 async fn spawn(forge: &Forge, bot: &str, task: &str, mut fields: Value) -> String {
-    (fields["botId"], fields["taskPrompt"], fields["mode"]) =
+    (fields["botId"], fields["message"], fields["mode"]) =
         (json!(bot), json!(task), json!("async"));
     let started = forge.post("/orchestrator/run", fields).await.ok();
     format!("/ui/jobs/{}", started["jobId"].as_str().unwrap())

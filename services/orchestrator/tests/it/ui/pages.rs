@@ -14,7 +14,7 @@ async fn the_pages_tell_what_happened_and_why() {
 
     let home = page("/ui").await;
     home.has(&[
-        "All todos (3)",
+        "All todos (4)",
         "Approve the spec",
         "LibreChat",
         "Built-in",

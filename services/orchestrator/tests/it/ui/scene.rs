@@ -183,7 +183,7 @@ fn reply(request: &ModelRequest) -> Reply {
         )
     } else if request.tool_results().is_empty() {
         let child =
-            json!({ "botId": "forge/planner", "taskPrompt": "Plan the redesign", "mode": "sync" });
+            json!({ "botId": "forge/planner", "message": "Plan the redesign", "mode": "sync" });
         Reply::call("spawnAgent", child)
     } else {
         Reply::text("The plan is ready.")

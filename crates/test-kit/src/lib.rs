@@ -7,6 +7,7 @@ pub mod model;
 
 mod browser;
 mod eventually;
+mod history;
 mod log_file;
 mod mcp_client;
 mod net;
@@ -18,6 +19,7 @@ mod usage;
 
 pub use browser::Browser;
 pub use eventually::{PATIENCE, eventually};
+pub use history::{run_sql, seed_jobs};
 pub use mcp_client::{McpClient, RefusalKind, ToolRefusal};
 pub use net::{free_port, http_client};
 pub use postgres::Postgres;

@@ -55,6 +55,11 @@ impl ServiceCommand {
         variables.into_iter().fold(self, |command, (name, value)| command.env(name, value))
     }
 
+    /// What a variable has been set to.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(std::ffi::OsStr::new(name))?.to_str()
+    }
+
     /// A fixed port; [`free_port`](crate::free_port) gives one that is safe across restarts.
     pub fn port(self, port: u16) -> Self {
         self.env("PORT", port.to_string())

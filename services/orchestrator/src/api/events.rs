@@ -1,6 +1,7 @@
 //! A job's journal as server-sent events. An event's id is its number in the journal, which is in
 //! Postgres, so a client can resume on any replica.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use axum::response::{IntoResponse, NoContent, Response};
 use futures::{Stream, StreamExt, stream};
 use jobs_store::{JobId, ResultPage, Status, Timestamp};
 use monitor_core::{Activity, Entry};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 use supervisor::{Caller, Subscription};
 use tokio::time::timeout;
@@ -160,7 +162,26 @@ impl IntoResponse for Events {
 impl Describe for Events {
     fn describe(operation: &mut Operation<'_>) {
         let description = "An event for each step, `activity` when that changes, and `end` last";
-        operation.respond::<String>("200", "text/event-stream", description);
+        operation.respond::<Self>("200", "text/event-stream", description);
         NoContent::describe(operation);
+    }
+}
+
+/// A stream's schema is that of each of its events.
+impl JsonSchema for Events {
+    fn schema_name() -> Cow<'static, str> {
+        "JobEvent".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": "object",
+            "required": ["event", "data"],
+            "properties": {
+                "event": { "type": "string" },
+                "data": { "type": "string", "contentMediaType": "application/json" },
+                "id": { "type": "string" },
+            },
+        })
     }
 }

@@ -38,6 +38,10 @@ impl Forge {
         let service = command.start().await.unwrap();
         Self { api: Api::of(&service), service, chat, command }
     }
+
+    pub(crate) fn database(&self) -> String {
+        self.command.variable("FORGE_DB_URL").unwrap().into()
+    }
 }
 
 impl Deref for Forge {
@@ -96,6 +100,20 @@ impl Api {
 
     pub(crate) async fn post(&self, path: &str, body: Value) -> Reply {
         send(self.request(Method::POST, path).json(&body)).await
+    }
+
+    /// Starts a job, with the fields of `extra` in its order, and returns its id.
+    pub(crate) async fn spawn(&self, bot: &str, mut extra: Value) -> String {
+        extra["botId"] = bot.into();
+        extra.as_object_mut().unwrap().entry("message").or_insert("Write the report.".into());
+        self.post("/orchestrator/run", extra).await.ok()["jobId"].as_str().unwrap().into()
+    }
+
+    /// The job, once it has ended.
+    pub(crate) async fn ended(&self, id: &str) -> Value {
+        let job = self.get(&format!("/jobs/{id}?wait=80")).await.ok();
+        assert_ne!(job["status"], "running", "{job:#}");
+        job
     }
 
     /// The command line, pointed at this replica and not yet run.

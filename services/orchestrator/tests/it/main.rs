@@ -2,9 +2,14 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
+mod bot_api;
+mod cli;
+mod contract;
 mod harness;
 mod inngest;
+mod jobs;
 mod outbox;
+mod retention;
 mod schedules;
 mod service;
 mod todos;

@@ -1,0 +1,53 @@
+//! A long history of ended jobs, for benchmarks, and plain SQL for tests.
+
+use anyhow::Result;
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+
+const JOBS_PER_STATEMENT: u32 = 50_000;
+
+/// Job `n` was made `n` half-minutes ago, so a million span a year.
+const INSERT_JOBS: &str = r#"
+WITH job AS (
+    INSERT INTO "AgentJob" ("id", "runtime", "botId", "taskPrompt", "status", "createdAt", "startedAt",
+        "completedAt", "owner", "project", "parentJobId", "ancestors", "childCount", "idempotencyKey",
+        "tokens", "spec", "conversationId", "result", "resultChars", "error")
+    SELECT 'agt_' || left(md5(n::text), 24), 'librechat', 'bot-' || tree % 23,
+        'Review part ' || n || ' of the plan, and report what is missing.', status, at, at, at + interval '20 s',
+        CASE WHEN tree % 2 = 0 THEN 'operator' ELSE 'user-' || tree % 49 END, 'Project_' || tree % 499,
+        parent, array_remove(ARRAY[parent], NULL), (n % 10 = 0)::int, 'key-' || n, 1000 + n % 9000,
+        '{}', md5('conversation' || n)::uuid, result, coalesce(length(result), 0),
+        CASE WHEN status <> 'completed' THEN 'gave up after 3 retries' END
+    FROM generate_series($1::int, $2::int) n, LATERAL (
+        SELECT now() - n * interval '30 s' AS at, n + (n % 10 = 9)::int AS tree,
+            CASE n % 101 WHEN 0 THEN 'aborted' WHEN 1 THEN 'failed' WHEN 2 THEN 'failed' ELSE 'completed' END AS status,
+            CASE WHEN n % 101 > 2 THEN 'Part ' || n || ' is complete.' END AS result,
+            CASE WHEN n % 10 = 9 AND n < $2 THEN 'agt_' || left(md5((n + 1)::text), 24) END AS parent
+    ) traits
+    RETURNING *
+)
+INSERT INTO "JobAttempt" ("jobId", "number", "runtime", "botId", "conversationId", "requestId", "responseId",
+    "startedAt", "endedAt", "answered")
+SELECT "id", 1, "runtime", "botId", "conversationId", gen_random_uuid(), gen_random_uuid(),
+    "startedAt", "completedAt", true
+FROM job"#;
+
+/// Fills a migrated database with `count` ended jobs, each with an attempt and no journal.
+///
+/// Half are the operator's, and the rest belong to `user-0` to `user-48`. They spread over `bot-0`
+/// to `bot-22` and `Project_0` to `Project_498`. One in ten is a child, 2% failed and 1% were
+/// aborted. Job `n`, counting from the newest, has the idempotency key `key-<n>`.
+pub async fn seed_jobs(database_url: &str, count: u32) -> Result<()> {
+    let mut connection = PgConnection::connect(database_url).await?;
+    for first in (1..count + 1).step_by(JOBS_PER_STATEMENT as usize).rev() {
+        let last = count.min(first + JOBS_PER_STATEMENT - 1);
+        let insert = sqlx::query(INSERT_JOBS).bind(i64::from(first)).bind(i64::from(last));
+        insert.execute(&mut connection).await?;
+    }
+    run_sql(database_url, r#"VACUUM ANALYZE "AgentJob", "JobAttempt""#).await.map(drop)
+}
+
+/// Runs statements, and returns how many rows they read or changed.
+pub async fn run_sql(database_url: &str, statements: &str) -> Result<u64> {
+    let mut connection = PgConnection::connect(database_url).await?;
+    Ok(sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await?.rows_affected())
+}

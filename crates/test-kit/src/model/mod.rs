@@ -128,6 +128,11 @@ impl ScriptedModel {
         self.server.traffic.borrow().embedded.clone()
     }
 
+    /// How many replies are being sent.
+    pub fn in_flight(&self) -> usize {
+        self.server.traffic.borrow().in_flight
+    }
+
     /// Waits until `count` completion requests have arrived.
     pub async fn wait_for_requests(&self, count: usize) -> Vec<ModelRequest> {
         self.wait(&format!("{count} requests"), |traffic| traffic.requests.len() >= count).await;

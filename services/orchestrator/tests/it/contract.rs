@@ -1,12 +1,16 @@
 //! What holds on every runtime. Each test is written once, and runs against each back end.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use service_kit::CancellationToken;
 use test_kit::librechat::Run;
+use test_kit::model::{MODEL_NAME, ModelRequest, Reply, ScriptedModel};
 use test_kit::{Service, eventually, free_port};
 
+use crate::built_in::rig::Folder;
 use crate::harness::{Api, Forge, KEY, orchestrator};
 
 const AGENT: &str = "Worker";
@@ -17,6 +21,7 @@ enum Backend {
     LibreChat,
     /// One orchestrator drives a second, which has the LibreChat.
     BotApi,
+    BuiltIn,
 }
 
 /// What the agent does in one run. A run past the last turn repeats it.
@@ -36,26 +41,51 @@ struct Stage {
     home: Forge,
     /// The orchestrator under test, if that is not `home`'s.
     front: Option<Service>,
+    bot: Option<BuiltInBot>,
     api: Api,
+}
+
+struct BuiltInBot {
+    model: ScriptedModel,
+    repo: Folder,
+    /// The conversation that each run began with. A model call that is made again adds none.
+    runs: Arc<Mutex<HashSet<String>>>,
 }
 
 impl Stage {
     async fn new(backend: Backend, turns: impl Into<Arc<[Turn]>>) -> Self {
-        let home = Forge::start_with(|command| command.port(free_port())).await;
         let turns = turns.into();
-        home.chat.agent(AGENT, move |run| {
-            play_on_librechat(turns[run.earlier_runs().min(turns.len() - 1)].clone(), run)
-        });
-        let front = match backend {
-            Backend::LibreChat => None,
-            Backend::BotApi => Some(driver_of(&home, KEY).await),
+        let turn = move |earlier_runs: usize| turns[earlier_runs.min(turns.len() - 1)].clone();
+        let bot = match backend {
+            Backend::BuiltIn => Some(BuiltInBot::new(turn.clone()).await),
+            _ => None,
         };
-        Self { api: Api::of(front.as_ref().unwrap_or(&home.service)), home, front }
+        let settings = bot.iter().flat_map(BuiltInBot::settings);
+        let home = Forge::start_with(|command| command.port(free_port()).envs(settings)).await;
+        if bot.is_none() {
+            home.chat.agent(AGENT, move |run| play_on_librechat(turn(run.earlier_runs()), run));
+        }
+        let front = match backend {
+            Backend::BotApi => Some(driver_of(&home, KEY).await),
+            _ => None,
+        };
+        Self { api: Api::of(front.as_ref().unwrap_or(&home.service)), home, front, bot }
     }
 
     /// How many runs the runtime has seen, and how many of them are live.
     fn runs(&self) -> (usize, usize) {
-        (self.home.chat.record().runs_started, self.home.chat.live_runs())
+        match &self.bot {
+            Some(bot) => (bot.runs.lock().len(), bot.model.in_flight()),
+            None => (self.home.chat.record().runs_started, self.home.chat.live_runs()),
+        }
+    }
+
+    /// As `runs`, for a job that has ended. A model hears of a hang-up a moment later.
+    async fn final_runs(&self) -> (usize, usize) {
+        if let Some(bot) = &self.bot {
+            bot.model.wait_until_idle().await;
+        }
+        self.runs()
     }
 
     async fn until_running(&self) -> String {
@@ -66,6 +96,44 @@ impl Stage {
 
     async fn run(&self, order: Value) -> Value {
         self.api.ended(&self.api.spawn(AGENT, order).await).await
+    }
+}
+
+impl BuiltInBot {
+    async fn new(turn: impl Fn(usize) -> Turn + Send + Sync + 'static) -> Self {
+        let runs = Arc::new(Mutex::new(HashSet::new()));
+        let seen = runs.clone();
+        let model = ScriptedModel::start(move |request| {
+            let mut seen = seen.lock();
+            if request.tool_results().is_empty() {
+                seen.insert(request.body["messages"].to_string());
+            }
+            std::future::ready(play_on_model(turn(seen.len() - 1), &request).with_usage(100, 5))
+        });
+        let repo = Folder::with(&[(AGENT, &format!("tools: {TOOL}"))]);
+        Self { model: model.await, repo, runs }
+    }
+
+    fn settings(&self) -> [(&'static str, String); 3] {
+        [
+            ("FORGE_REPO", self.repo.root().display().to_string()),
+            ("OPENAI_BASE_URL", self.model.base_url()),
+            ("FORGE_MODEL", MODEL_NAME.into()),
+        ]
+    }
+}
+
+fn play_on_model(turn: Turn, request: &ModelRequest) -> Reply {
+    match turn {
+        Turn::UseToolAndSay(_) if request.tool_results().is_empty() => Reply::call(TOOL, "{}"),
+        Turn::Say(text) | Turn::UseToolAndSay(text) => Reply::text(text),
+        Turn::Recall => {
+            let said = request.messages.iter().filter(|message| message.role == "user");
+            said.fold(Reply::default(), |reply, message| reply.and_text(&message.text))
+        }
+        Turn::SayWhen(latch, text) => Reply::default().and_wait_for(&latch).and_text(text),
+        Turn::Fail(error) => Reply::default().and_error(error),
+        Turn::Hang => Reply::hang(),
     }
 }
 
@@ -145,20 +213,20 @@ async fn retries_are_spent_once_and_raise_one_todo(backend: Backend) {
     let job = stage.run(json!({ "maxRetries": 1 })).await;
     assert_ended(&job, "failed", &["error", "error", "retries_spent"]);
     assert!(job["todoId"].is_string() && job["error"].as_str().unwrap().contains("terminated"));
-    assert_eq!(stage.runs(), (2, 0));
+    assert_eq!(stage.final_runs().await, (2, 0));
 }
 
 async fn an_error_that_no_retry_cures_fails_at_once(backend: Backend) {
     let stage = Stage::new(backend, [Turn::Fail("401 Incorrect API key provided")]).await;
     assert_ended(&stage.run(json!({})).await, "failed", &["permanent_error"]);
-    assert_eq!(stage.runs(), (1, 0));
+    assert_eq!(stage.final_runs().await, (1, 0));
 }
 
 async fn an_attempt_past_its_deadline_is_stopped(backend: Backend) {
     let stage = Stage::new(backend, [Turn::Hang]).await;
     let job = stage.run(json!({ "timeoutSeconds": 1, "maxRetries": 0 })).await;
     assert_ended(&job, "failed", &["deadline", "retries_spent"]);
-    assert_eq!(stage.runs().1, 0);
+    assert_eq!(stage.final_runs().await.1, 0);
 }
 
 async fn an_abort_stops_the_run(backend: Backend) {
@@ -166,7 +234,7 @@ async fn an_abort_stops_the_run(backend: Backend) {
     let id = stage.until_running().await;
     stage.api.post(&format!("/jobs/{id}/abort"), json!({})).await.ok();
     assert_ended(&stage.api.ended(&id).await, "aborted", &[]);
-    assert_eq!(stage.runs(), (1, 0));
+    assert_eq!(stage.final_runs().await, (1, 0));
 }
 
 async fn a_kill_uses_no_retry_and_starts_nothing_again(backend: Backend) {
@@ -179,13 +247,14 @@ async fn a_kill_uses_no_retry_and_starts_nothing_again(backend: Backend) {
     latch.cancel();
     let job = stage.api.ended(&id).await;
     assert_ended(&job, "completed", &[]);
-    assert_eq!((&job["result"], stage.runs()), (&json!("Done."), (1, 0)));
+    assert_eq!((&job["result"], stage.final_runs().await), (&json!("Done."), (1, 0)));
 }
 
 macro_rules! on_every_backend {
     ($($test:ident,)*) => {
         on_every_backend!(librechat = LibreChat: $($test)*);
         on_every_backend!(bot_api = BotApi: $($test)*);
+        on_every_backend!(built_in = BuiltIn: $($test)*);
     };
     ($module:ident = $backend:ident: $($test:ident)*) => {
         mod $module {$(

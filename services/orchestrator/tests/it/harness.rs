@@ -1,7 +1,7 @@
 //! An orchestrator with a database and a LibreChat of its own, and the means to call it.
 
 use std::ops::Deref;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
@@ -137,10 +137,15 @@ pub(crate) async fn send(request: RequestBuilder) -> Reply {
 }
 
 pub(crate) async fn printed(command: &mut Command) -> Printed {
-    let output = tokio::time::timeout(PATIENCE, command.output()).await.unwrap().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    let code = output.status.code().unwrap();
-    Printed { code, stdout: text(output.stdout), stderr: text(output.stderr) }
+    tokio::time::timeout(PATIENCE, command.output()).await.unwrap().unwrap().into()
+}
+
+impl From<Output> for Printed {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let code = output.status.code().unwrap();
+        Self { code, stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
 }
 
 impl Reply {

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod bot_api;
+mod built_in;
 mod cli;
 mod contract;
 mod harness;

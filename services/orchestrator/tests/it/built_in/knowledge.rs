@@ -1,0 +1,89 @@
+//! `/ingest`, `/rag/search` and `/rag/ask`, and the tools over the same knowledge.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use test_kit::eventually;
+use test_kit::model::{Reply, ScriptedModel};
+
+use super::rig::{Folder, Rig, assert_has, column, parsed, puppet, text};
+use crate::harness::{Api, send};
+
+async fn rig(settings: &[(&str, &str)]) -> Rig {
+    let model = ScriptedModel::start(async |request| match request.system() {
+        system if system.starts_with("Answer the question") => Reply::text("On Friday [1]."),
+        _ => puppet(&request),
+    });
+    let repo = Folder::with(&[("a", "tools: rag_*, memory_*")]);
+    repo.write("Sales/README.md", "# Sales\n\nInvoices go out monthly.");
+    Rig::start(repo, model.await, settings).await
+}
+
+async fn ingest(api: &Api, text: &str) {
+    api.post("/ingest", json!({ "source": "notes", "text": text })).await.ok();
+}
+
+async fn search(api: &Api, query: &str) -> Value {
+    api.post("/rag/search", json!({ "query": query })).await.ok()
+}
+
+#[tokio::test]
+async fn a_document_is_replaced_searched_cited_and_removed() {
+    let rig = rig(&[]).await;
+    ingest(&rig, "The launch is on Monday.").await;
+    ingest(&rig, "The launch is on Friday.").await;
+    let found = search(&rig, "launch").await;
+    assert_eq!(
+        (column(&found["hits"], "text"), text(&found["mode"])),
+        (vec!["The launch is on Friday."], "full-text")
+    );
+    assert_eq!(column(&search(&rig, "invoices").await["hits"], "source"), ["Sales/README.md"]);
+
+    let query = json!({ "query": "launch" });
+    let answer = rig.post("/rag/ask", query.clone()).await.ok();
+    assert_eq!(
+        (text(&answer["answer"]), column(&answer["citations"], "source")),
+        ("On Friday [1].", vec!["notes"])
+    );
+    let results =
+        rig.have_call("forge/a", [("rag_search", query.clone()), ("rag_answer", query)]).await;
+    assert_eq!(results.map(|result| parsed(&result)), [found, answer]);
+
+    assert_eq!(
+        rig.post("/ingest", json!({ "source": "x", "text": "" })).await.problem(400)["field"],
+        "text"
+    );
+    let remove = async || send(rig.request(Method::DELETE, "/ingest?source=notes")).await.status;
+    assert_eq!((remove().await, remove().await), (204, 404));
+    assert_eq!(search(&rig, "launch").await["hits"], json!([]));
+}
+
+#[tokio::test]
+async fn search_is_hybrid_once_an_embeddings_model_is_set() {
+    let rig = rig(&[("FORGE_EMBEDDINGS_MODEL", "embedder")]).await;
+    ingest(&rig, "The launch is on Friday.").await;
+    let found = search(&rig, "launch").await;
+    assert_eq!([&found["mode"], &found["hits"][0]["source"]], ["hybrid", "notes"]);
+    assert_has(&rig.model.embedded().concat(), "on Friday");
+}
+
+#[tokio::test]
+async fn memories_are_stored_recalled_and_compacted_in_a_job_of_their_owner() {
+    let rig = rig(&[("FORGE_USER_AGENTS", "forge/a,forge/memory-compactor")]).await;
+    rig.repo.write_bot("memory-compactor", "tools: memory_recall, memory_compact");
+    let ann = rig.as_user("ann");
+    let store = |text| ("memory_store", json!({ "text": text }));
+    let ids = ann.have_call("forge/a", [store("Likes tea."), store("Likes green tea.")]).await;
+
+    let [dispatched] = rig.have_call("forge/a", [("memory_dispatch", json!({}))]).await;
+    let started = format!("/jobs/{}", text(&parsed(&dispatched)["started"][0]));
+    let job = eventually("the compaction", async || {
+        Some(ann.get(&started).await.ok()).filter(|job| job["status"] == "completed")
+    });
+    let job = job.await;
+    assert_eq!((text(&job["owner"]), &job["parentJobId"]), ("ann", &Value::Null));
+
+    let compact = json!({ "ids": ids.map(|id| parsed(&id)["id"].take()), "text": "Likes sencha." });
+    let [_, recalled] =
+        ann.have_call("forge/a", [("memory_compact", compact), ("memory_recall", json!({}))]).await;
+    assert_eq!(column(&parsed(&recalled)["memories"], "text"), ["Likes sencha."]);
+}

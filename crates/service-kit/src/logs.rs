@@ -26,7 +26,9 @@ pub fn init_logs() {
     } else {
         lines.json().flatten_event(true).with_span_list(false).boxed()
     };
-    if tracing_subscriber::registry().with(lines.with_filter(filter)).try_init().is_err() {
+    // Not a filter on the layer: when such a one refuses a bare `enabled!`, as sqlx makes for each
+    // notice, it drops the thread's next event too.
+    if tracing_subscriber::registry().with(lines).with(filter).try_init().is_err() {
         return;
     }
     std::panic::set_hook(Box::new(|panic| {

@@ -71,8 +71,8 @@ async fn memories_are_stored_recalled_and_compacted_in_a_job_of_their_owner() {
     let rig = rig(&[("FORGE_USER_AGENTS", "forge/a,forge/memory-compactor")]).await;
     rig.repo.write_bot("memory-compactor", "tools: memory_recall, memory_compact");
     let ann = rig.as_user("ann");
-    let store = |text| ("memory_store", json!({ "text": text }));
-    let ids = ann.have_call("forge/a", [store("Likes tea."), store("Likes green tea.")]).await;
+    let store = |tea| ("memory_store", json!({ "text": format!("Likes {tea} tea.") }));
+    let ids = ann.have_call("forge/a", ["hot", "green", "mild", "loose", "fresh"].map(store)).await;
 
     let [dispatched] = rig.have_call("forge/a", [("memory_dispatch", json!({}))]).await;
     let started = format!("/jobs/{}", text(&parsed(&dispatched)["started"][0]));

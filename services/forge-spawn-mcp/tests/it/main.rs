@@ -4,6 +4,7 @@
 
 mod access;
 mod admission;
+mod agents;
 mod budgets;
 mod contracts;
 mod harness;

@@ -58,7 +58,7 @@ async fn list(State(app): State<App>, frame: Frame) -> Response {
                     h2 { (words::runtime(runtime)) }
                     span.muted { (words::counted(agents.len() as u64, "bot")) }
                 }
-                @if let Some(trouble) = app.supervisor.runtime_trouble(runtime) { (warning(trouble)) }
+                @if let Some(trouble) = app.supervisor.runtime_trouble(runtime) { (warning(&trouble)) }
                 div.tiles { @for listed in agents { (tile(listed)) } }
             }
         }

@@ -133,9 +133,10 @@ impl Charts {
                 div.axis { span { (self.span(BARS)) " ago" } span { (scale) } span { "now" } }
                 ul.legend {
                     @for (series, bars) in &layers {
-                        li.(series.tone) {
-                            @if layers.len() > 1 { (words::rounded(bars.iter().sum())) " " }
-                            (series.name)
+                        @match (layers.len(), bars.iter().sum::<u64>()) {
+                            (1, _) => li.(series.tone) { (series.name) },
+                            (_, 0) => {}
+                            (_, count) => li.(series.tone) { (words::rounded(count)) " " (series.name) },
                         }
                     }
                 }

@@ -66,7 +66,7 @@ async fn opening(
     };
     let talk = html! {
         (empty("Say what you need", &html! { "Each turn is a job, watched and repaired like any other." }))
-        @if let Some(trouble) = trouble { (warning(trouble.to_string())) }
+        @if let Some(trouble) = trouble { (warning(&trouble.to_string())) }
     };
     Ok(frame.page(Section::Bots, "Chat", &room(&opening_path(&bot), &partner, &talk, &gates)))
 }

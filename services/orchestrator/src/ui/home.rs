@@ -28,7 +28,7 @@ pub(super) async fn page(State(app): State<App>, frame: Frame) -> Result {
     let queued = loads.iter().map(|load| load.queued).sum();
 
     let content = html! {
-        (heading("Home", "What needs you, and what your agents are doing."))
+        (heading("Home", "What needs you, and what is running."))
         section #todos {
             header.row {
                 h2 { "Needs you" }
@@ -74,7 +74,7 @@ pub(super) async fn page(State(app): State<App>, frame: Frame) -> Result {
 pub(super) fn no_runtime_advice() -> Markup {
     html! {
         "Set " code { "LIBRECHAT_URL" } " and its account to run LibreChat’s agents, or "
-        code { "FORGE_REPO" } " and " code { "OPENAI_API_KEY" } " to run the bots of a repo."
+        code { "FORGE_MODEL" } " and " code { "OPENAI_API_KEY" } " to run Forge’s own bots."
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use axum::extract::State;
+use bot_engine::tools::RoutingTable;
 use forge_repo::{Project, Snapshot, fold};
 use jobs_store::GateKey;
 use maud::{Markup, html};
@@ -34,14 +35,20 @@ pub(super) fn no_repo() -> Markup {
 }
 
 fn board(snapshot: &Snapshot, gates: &HashSet<String>) -> Markup {
-    // Phases are free text, so their order is unknown, except that finished ones come last.
+    // A phase that the routing table lacks follows those that it has.
+    let table = RoutingTable::read(snapshot).ok();
     let mut phases = BTreeMap::<_, Vec<&Project>>::new();
     for project in snapshot.projects() {
         let phase = project.phase.as_deref().map(fold);
-        phases.entry((project.finished, phase.is_none(), phase)).or_default().push(project);
+        let row = table
+            .as_ref()
+            .zip(project.phase.as_ref())
+            .and_then(|(table, phase)| table.position(phase));
+        let place = (project.finished, phase.is_none(), row.unwrap_or(usize::MAX), phase);
+        phases.entry(place).or_default().push(project);
     }
     html! {
-        @if let Some(stale) = snapshot.stale() { (warning(format!("This may be out of date. {stale}"))) }
+        @if let Some(stale) = snapshot.stale() { (warning(&format!("This may be out of date. {stale}"))) }
         @if phases.is_empty() {
             div.card {
                 (empty("No projects yet", &html! {

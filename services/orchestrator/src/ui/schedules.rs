@@ -32,12 +32,8 @@ async fn list(State(app): State<App>, frame: Frame) -> Result {
     let content = html! {
         (heading("Schedules", "Work that starts by the clock."))
         @for file in &broken {
-            (warning(html! {
-                span {
-                    code { (file.path) @if let Some(line) = file.line { ":" (line) } }
-                    " does not run until it is mended: " (file.cause)
-                }
-            }))
+            @let line = file.line.map(|line| format!(":{line}")).unwrap_or_default();
+            (warning(&format!("`{}{line}` does not run until it is mended: {}", file.path, file.cause)))
         }
         div #schedules.card.flush {
             @if app.repo.is_none() {
@@ -121,7 +117,7 @@ fn item(app: &App, schedule: &ScheduleView) -> Markup {
                     dt { "Next run" } dd { (next_run(schedule)) }
                     dt { "Last run" }
                     dd { @match &schedule.last_run { Some(last) => (slot(last)), None => "Never" } }
-                    @if let Some(skipped) = skipped { dt { "Last not run" } dd { (slot(skipped)) } }
+                    @if let Some(skipped) = skipped { dt { "Last skipped" } dd { (slot(skipped)) } }
                 }
                 @if let Some(trouble) = &schedule.trouble { (warning(trouble)) }
             }
@@ -143,7 +139,12 @@ fn timetable(app: &App, schedule: &ScheduleView) -> Markup {
 fn next_run(schedule: &ScheduleView) -> Markup {
     html! {
         @match schedule.next_run_at {
-            Some(next) => (when(next)),
+            Some(next) => {
+                (when(next))
+                @if let Ok(local) = next.0.in_tz(&schedule.timezone) {
+                    span.muted { (local.strftime(", on %a %-d %b at %H:%M %Z")) }
+                }
+            }
             None if schedule.status == ScheduleStatus::Paused => "Not until it is resumed",
             None => "None",
         }

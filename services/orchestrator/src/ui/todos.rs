@@ -14,7 +14,7 @@ use supervisor::todos::{Action, TodoChange, TodoItem};
 use super::layout::{Frame, Section};
 use super::reply::{Back, Done, Result, cursor};
 use super::widgets::{
-    Tone, badge, empty, heading, href, job_path, segment, typed_text, when, work_product,
+    Tone, badge, empty, heading, href, job_path, message, segment, typed_text, when, work_product,
 };
 use super::{markdown, words};
 use crate::App;
@@ -150,7 +150,13 @@ pub(super) fn about(todo: &Todo) -> Markup {
         div.about {
             // The badge says what the sign in a title would.
             h3 { (badge(tone, kind)) " " (todo.title.trim_start_matches(['🚫', ' '])) }
-            @if let Some(blocker) = &todo.blocker { p.verbatim { (clip(blocker, BLOCKER_BYTES)) } }
+            @match (&todo.blocker, todo.kind) {
+                (None, _) => {}
+                (Some(blocker), TodoKind::Notice) => p { (message(blocker)) },
+                // Nobody should approve what they were shown only part of.
+                (Some(blocker), TodoKind::Approval) => p.verbatim { (blocker) },
+                (Some(blocker), _) => p.verbatim { (clip(blocker, BLOCKER_BYTES)) },
+            }
             @if let Some(description) = &todo.description {
                 details { summary.more { "Description" } (markdown::render(description)) }
             }
@@ -168,7 +174,7 @@ pub(super) fn about(todo: &Todo) -> Markup {
     }
 }
 
-fn answers(TodoItem { todo, actions, .. }: &TodoItem) -> Markup {
+pub(super) fn answers(TodoItem { todo, actions, .. }: &TodoItem) -> Markup {
     html! {
         form.buttons method="post" action=(answer_path(todo)) data-in-place {
             @if todo.kind == TodoKind::Gate { (note_field("note")) }
@@ -202,7 +208,7 @@ pub(super) fn resolve_form(todo: &Todo) -> Markup {
 
 /// In a one-line field, Enter would press the first button, which approves.
 pub(super) fn note_field(name: &str) -> Markup {
-    html! { textarea name=(name) rows="1" placeholder="Note (optional)" aria-label="Note" {} }
+    html! { textarea name=(name) rows="1" placeholder="Note" aria-label="Note" {} }
 }
 
 fn answer_path(todo: &Todo) -> String {

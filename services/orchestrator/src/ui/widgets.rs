@@ -67,8 +67,17 @@ pub(super) fn empty(title: &str, advice: &Markup) -> Markup {
     html! { div.empty { strong { (title) } p { (advice) } } }
 }
 
-pub(super) fn warning(text: impl Render) -> Markup {
-    html! { p.callout.warn { (text) } }
+pub(super) fn warning(text: &str) -> Markup {
+    html! { p.callout.warn { span { (message(text)) } } }
+}
+
+/// One of Forge's own messages, which set names off in backticks.
+pub(super) fn message(text: &str) -> Markup {
+    html! {
+        @for (place, part) in text.split('`').enumerate() {
+            @if place % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
 }
 
 /// A button that does one thing.

@@ -54,8 +54,8 @@ pub(super) fn elapsed(start: Timestamp, end: Option<Timestamp>) -> String {
 /// `5 min ago`, `in 3 days`
 pub(super) fn relative(time: Timestamp, now: Timestamp) -> String {
     let distance = match time.0.as_second().abs_diff(now.0.as_second()) {
-        0..5 => return "just now".into(),
-        seconds @ 5..60 => format!("{seconds} s"),
+        0..5 if time.0.as_second() <= now.0.as_second() => return "just now".into(),
+        seconds @ 0..60 => format!("{seconds} s"),
         seconds @ 60..3600 => format!("{} min", seconds / 60),
         seconds @ 3600..172_800 => format!("{} h", seconds / 3600),
         seconds => format!("{} days", seconds / 86_400),

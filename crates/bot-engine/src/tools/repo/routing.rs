@@ -81,7 +81,7 @@ impl RoutingTable {
 
     /// A phase's place in the table. A numbered round, such as `Execute_2_Started`, counts as the
     /// phase before its number, unless it has a row of its own.
-    pub(super) fn position(&self, phase: &str) -> Option<usize> {
+    pub fn position(&self, phase: &str) -> Option<usize> {
         let find = |name: &str| self.phases.iter().position(|row| same_name(&row.name, name));
         find(phase).or_else(|| find(&phase[..phase.find(|c: char| c.is_ascii_digit())?]))
     }

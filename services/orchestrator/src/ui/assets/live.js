@@ -80,7 +80,10 @@ async function refresh() {
     const fresh = loaded?.page.getElementById("page");
     offline?.toggleAttribute("hidden", Boolean(fresh));
     if (shown && fresh) merge(shown, fresh);
-    else if (loaded?.ok && offline) offline.textContent = "You are signed out. Reload the page to sign in.";
+    else if (loaded?.url.pathname === "/ui/sign-in" && offline) {
+      offline.textContent = "You are signed out. Reload the page to sign in.";
+      delete document.body.dataset.events;
+    }
   }
   isRefreshing = false;
 }

@@ -24,8 +24,6 @@ pub(in crate::ui) fn routes() -> Router<App> {
         .route("/ui/jobs/{id}/abort", post(abort))
         .route("/ui/jobs/{id}/retry", post(retry))
         .route("/ui/jobs/{id}/message", post(message))
-        .route("/ui/jobs/{id}/approve", post(|app, id, back| answer(app, id, back, true)))
-        .route("/ui/jobs/{id}/reject", post(|app, id, back| answer(app, id, back, false)))
 }
 
 /// An abort cannot be undone, so it takes a second click.
@@ -50,16 +48,9 @@ pub(super) fn message_form(id: &JobId) -> Markup {
     html! {
         form #message.composer method="post" action={ (job_path(id)) "/message" } data-in-place {
             textarea name="text" rows="1" required aria-label="Message to the agent"
-                placeholder="Send the agent a message" {}
+                placeholder="Message the agent" {}
             button { "Send" }
         }
-    }
-}
-
-pub(super) fn approval_forms(id: &JobId) -> Markup {
-    html! {
-        (action(&format!("{}/approve", job_path(id)), "Approve", "primary"))
-        (action(&format!("{}/reject", job_path(id)), "Reject", ""))
     }
 }
 
@@ -93,14 +84,4 @@ async fn message(
         (_, Delivery::Steered) => Done::Steered,
         (_, Delivery::NextTurn) => Done::MessageKept,
     }))
-}
-
-async fn answer(
-    State(app): State<App>,
-    Path(id): Path<String>,
-    back: Back,
-    approve: bool,
-) -> Result<Redirect> {
-    app.supervisor.answer_approval(&Caller::operator(), &id, approve).await?;
-    Ok(back.with(if approve { Done::Approved } else { Done::Rejected }))
 }

@@ -23,7 +23,7 @@ impl View<'_> {
                     @if policy.result_schema.is_some() {
                         (self.term(is_completed, "Answer fits the schema"))
                     }
-                    (self.term(is_completed, "Finishes its task"))
+                    (self.term(is_completed, "Ends with an answer"))
                 }
                 @if let Some(schema) = &policy.result_schema {
                     details #schema { summary.more { "The schema" } pre { (format!("{:#}", schema.as_json())) } }

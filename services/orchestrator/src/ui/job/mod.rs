@@ -13,7 +13,9 @@ use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::get;
-use jobs_store::{Attempt, Job, ResultPage, Status, Todo, TreeNode};
+use jobs_store::{
+    Attempt, Job, ResultPage, Status, Todo, TodoFilter, TodoKind, TodoStatus, TreeNode,
+};
 use maud::{Markup, html};
 use monitor_core::{Intervention, Policy, clip};
 use serde::Deserialize;
@@ -29,6 +31,7 @@ use crate::App;
 
 /// Any more of an answer is a link away, as plain text.
 pub(super) const ANSWER_SHOWN: ResultPage = ResultPage { offset: 0, length: 30_000 };
+const MAX_TODOS: u32 = 50;
 const MAX_TREE_NODES: i64 = 200;
 
 /// Everything that the page shows.
@@ -42,8 +45,8 @@ struct View<'a> {
     attempts: Vec<Attempt>,
     history: History,
     below: Vec<TreeNode>,
-    /// The one that its failure raised, while that is open.
-    todo: Option<Todo>,
+    /// The unfinished ones that it raised.
+    todos: Vec<Todo>,
 }
 
 #[derive(Deserialize)]
@@ -75,21 +78,25 @@ async fn page(
         return Ok(Redirect::to(&path).into_response());
     }
     let store = app.supervisor.store();
-    let (request, attempts, history, below, todo) = tokio::try_join!(
+    let unfinished = TodoFilter {
+        job: Some(job.id.clone()),
+        statuses: TodoStatus::UNFINISHED.into(),
+        ..TodoFilter::default()
+    };
+    let (request, attempts, history, below, todos) = tokio::try_join!(
         store.job_request(&job.id),
         store.attempts(&job.id),
         History::load(store, &job, asked.until),
         store.descendants(&job.id, MAX_TREE_NODES),
-        store.failure_todo(&job.id),
+        store.todos(&unfinished, MAX_TODOS),
     )?;
     let (task, spec) = request.ok_or_else(no_such_job)?;
     let policy = serde_json::from_str::<Spec>(&spec).unwrap_or_default().policy;
 
-    let todo = todo.filter(|todo| !todo.status.is_finished());
     let is_operator = frame.is_operator;
     let frame = frame.following(format!("{path}/events"));
     let view =
-        View { app: &app, is_operator, job, path, task, policy, attempts, history, below, todo };
+        View { app: &app, is_operator, job, path, task, policy, attempts, history, below, todos };
     Ok(frame.page(Section::Jobs, &view.title(), &view.render()))
 }
 
@@ -166,7 +173,7 @@ impl View<'_> {
                             Status::Failed | Status::Aborted => (actions::retry_form(&job.id)),
                             Status::Completed => a.button href=(chat_path(&job.id)) { "Continue in chat" },
                         }
-                        @if let Some(todo) = &self.todo { (todos::resolve_form(todo)) }
+                        @if let Some(todo) = self.todos.iter().find(|todo| todo.kind == TodoKind::Failure) { (todos::resolve_form(todo)) }
                     }
                 }
             }
@@ -202,7 +209,10 @@ impl View<'_> {
                 section #approval.callout.warn {
                     h2 { "The agent asks for approval" }
                     p.verbatim { (approval.description) }
-                    @if *is_operator { div.buttons { (actions::approval_forms(&job.id)) } }
+                    @let asking = self.todos.iter().find(|todo| todo.approval_id() == Some(&approval.id));
+                    @if let Some(todo) = asking.filter(|_| *is_operator) {
+                        (todos::answers(&self.app.supervisor.show_todo(todo.clone())))
+                    }
                 }
             }
             @if self.is_running() {

@@ -50,7 +50,7 @@ impl View<'_> {
                             }
                         }
                     }
-                    div.axis { span { (self.clock(start)) } span { (self.clock(end)) } }
+                    div.axis { span { (self.clock(start)) } span { (words::duration(end.since(start))) " later" } }
                 }
                 ul.legend { @for (class, name) in LEGEND { li.(class) { (name) } } }
             }

@@ -105,9 +105,10 @@ impl View<'_> {
         let event = |tone, words: &str| (tone, html! { p.event { (words) } });
         Some(match &entry.step {
             Step::AttemptStarted { prompt: None } => said("Task", self.task()),
-            Step::AttemptStarted { prompt: Some(prompt) } => {
-                said("Prompt from Forge", excerpt(prompt, &whole))
-            }
+            Step::AttemptStarted { prompt: Some(prompt) } => said(
+                "Prompt from Forge",
+                html! { p.verbatim { (clip(prompt, SHOWN_BYTES)) } (more(prompt.len(), &whole)) },
+            ),
             Step::Steered { text } => said("Message", excerpt(text, &whole)),
             Step::Answer { text } => said("Agent", excerpt(text, &whole)),
             Step::ToolOpened { .. } if self.history.closing_of(entry).is_some() => return None,
@@ -131,7 +132,7 @@ impl View<'_> {
                             code { (name) }
                             span.preview { (clip(arguments, 120)) }
                             span.took {
-                                @if !succeeded { span.error { "failed " } }
+                                @if !succeeded { span.error { "failed" @if opened.is_some() { ", " } } }
                                 @if let Some(opened) = opened { (words::duration(entry.at.since(opened.at))) }
                             }
                         }

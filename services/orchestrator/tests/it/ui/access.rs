@@ -128,7 +128,7 @@ async fn a_link_opens_one_job_to_read_on_any_replica_whatever_its_key() {
     for path in [&other, &format!("{other}/task"), "/ui", "/ui/events"] {
         assert_eq!(holder.get(path).await.onward(), "/ui/sign-in", "{path}");
     }
-    for action in ["abort", "retry", "message", "approve"] {
+    for action in ["abort", "retry", "message"] {
         assert_eq!(holder.post(&format!("{mine}/{action}?link={token}"), &[]).await.status, 401);
     }
     for wrong in [&format!("{other}?link={token}"), &link[..link.len() - 1]] {

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use test_kit::librechat::Run;
+use test_kit::{Postgres, seed_jobs};
 
 use super::scene::Scene;
 use super::{Visitor, spawn};
@@ -12,15 +13,8 @@ async fn the_pages_tell_what_happened_and_why() {
     let scene = Scene::set().await;
     let page = async |path: &str| scene.operator.get(path).await;
 
-    let home = page("/ui").await;
-    home.has(&[
-        "All todos (4)",
-        "Approve the spec",
-        "LibreChat",
-        "Built-in",
-        "Healthy",
-        "1 failed",
-    ]);
+    let home = scene.operator.see("/ui", "All todos (4)").await;
+    home.has(&["Approve the spec", "LibreChat", "Built-in", "Healthy", "1 failed"]);
     assert!(home.html.find("Needs you") < home.html.find("Running now"));
     page(&scene.repaired).await.has(&[
         "The agent went silent, so Forge started again in a fresh conversation.",
@@ -41,10 +35,14 @@ async fn the_pages_tell_what_happened_and_why() {
         "Chat with Planner",
         "Approve the spec",
     ]);
-    page("/ui/schedules").await.has(&["Europe/Berlin", "Typo.md", "todo"]);
+    page("/ui/schedules").await.has(&["Europe/Berlin", "Typo.md", "no agent has a todo"]);
 
     let projects = page("/ui/projects").await;
     projects.has(&["Waits for approval", "No phase"]);
+    assert!(
+        projects.html.find("<h2>Spec") < projects.html.find("<h2>research"),
+        "as in the repo’s table"
+    );
     let research = projects.between("<h2>research</h2>", "</section>");
     assert!(research.contains("Spring_Launch") && research.contains("Mobile_Checkout"));
 }
@@ -56,7 +54,8 @@ async fn the_forms_act() {
     let post =
         async |path: &str, fields: &[(&str, &str)]| operator.post(path, fields).await.onward();
 
-    post(&format!("{}/approve", scene.paused), &[]).await;
+    let asking = operator.see(&scene.paused, "/ui/todos/").await.between("/ui/todos/", "\"");
+    post(&format!("/ui/todos/{asking}"), &[("answer", "approve")]).await;
     operator.see(&scene.paused, "The newsletter is out.").await;
     let retry = post(&format!("{}/retry", scene.failed), &[]).await;
     assert_eq!(post(&format!("{}/retry", scene.failed), &[]).await, retry);
@@ -126,6 +125,21 @@ async fn jobs_are_filtered_searched_and_paged() {
     ] {
         assert_eq!(operator.get(path).await.has(&["Go to the dashboard"]).status, status);
     }
+}
+
+#[tokio::test]
+async fn a_search_says_how_far_it_reached_and_goes_on_from_there() {
+    let database = Postgres::shared().await.database().await;
+    let forge = Forge::start_with(|command| command.env("FORGE_DB_URL", &database)).await;
+    seed_jobs(&database, 2100).await.unwrap();
+    let operator = Visitor::signed_in(&forge.service).await;
+
+    let last_within_reach = operator.get("/ui/jobs?q=part+2000+of").await;
+    last_within_reach.has(&["Review part 2000 of", "Searched 2,000 jobs"]);
+    let first = operator.get("/ui/jobs?q=part+2001+of").await;
+    first.has(&["No match so far", "Search older jobs"]);
+    let second = operator.get(&first.between("rel=\"next\" href=\"", "\"")).await;
+    second.has(&["Review part 2001 of"]).lacks(&["Search older jobs"]);
 }
 
 #[tokio::test]

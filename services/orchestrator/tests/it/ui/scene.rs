@@ -12,7 +12,11 @@ use tokio::time::sleep;
 use super::{Visitor, spawn};
 use crate::harness::Forge;
 
-const FILES: [(&str, &str); 11] = [
+const FILES: [(&str, &str); 12] = [
+    (
+        "Forge/Skills/project-phases/SKILL.md",
+        "| Phase | Gate |\n| - | - |\n| Spec | human |\n| Research | |",
+    ),
     ("Product/Projects/Pricing_Page/Phase.md", "Phase: Spec"),
     ("Product/Projects/Mobile_Checkout/Phase.md", "Phase: Research"),
     ("Marketing/Projects/Spring_Launch/Phase.md", "Phase: research"),

@@ -46,7 +46,7 @@ async fn main() -> Result<()> {
 
     let client = http_client();
     let run = async |bot: &str, mode: &str| {
-        let order = json!({ "botId": bot, "taskPrompt": "Read every part", "mode": mode });
+        let order = json!({ "botId": bot, "message": "Read every part", "mode": mode });
         let reply = client.post(service.url("/orchestrator/run")).json(&order).send().await?;
         reply.error_for_status()?.json::<Value>().await
     };

@@ -70,7 +70,7 @@ async fn an_operator_watches_a_stall_recover_aborts_a_job_and_resolves_a_todo() 
     browser.click("#abort summary").await?;
     browser.type_into("#abort input", "wrong project").await?;
     browser.click("#abort button").await?;
-    browser.see("#error", "aborted by operator: wrong project").await;
+    browser.see("#error", "Aborted by operator: wrong project").await;
 
     browser.click("nav a[href='/ui/todos']").await?;
     browser.see("#todos", "Nothing needs you").await;

@@ -325,7 +325,9 @@ fn classify(fault: &Fault) -> Finding {
         FaultKind::Error => (Rule::Error, "a run ends without an error"),
         FaultKind::ContextOverflow => (Rule::ContextOverflow, "the model's context window"),
         FaultKind::Unavailable { .. } => (Rule::Unavailable, "the runtime and its model answer"),
-        FaultKind::Permanent => (Rule::PermanentError, "an error that a retry could cure"),
+        FaultKind::Permanent => {
+            (Rule::PermanentError, "the runtime and its model accept the request")
+        }
         FaultKind::StepsSpent => (Rule::BudgetSpent, "maxSteps"),
     };
     Finding::new(rule, threshold, clip(fault.message.trim(), MAX_ERROR_BYTES))

@@ -58,7 +58,7 @@ pub use runtime::{AbortTurn, Advertisement, LearnedLimit, RuntimeRecord};
 pub use schedule::{
     KEPT_SLOTS, Notices, Pause, ScheduleRecord, Slot, SlotJob, SlotOrigin, SlotState,
 };
-pub use store::{Store, storable};
+pub use store::{Store, name_of, storable};
 pub use ties::{CompletionEvent, Ties};
 pub use timestamp::Timestamp;
 pub use todo::{

@@ -133,7 +133,7 @@ pub(crate) fn to_json(value: &impl Serialize) -> String {
 }
 
 /// The name that a field-less enum has in JSON, which is also its name in SQL.
-pub(crate) fn name_of(variant: impl Serialize) -> String {
+pub fn name_of(variant: impl Serialize) -> String {
     to_json(&variant).trim_matches('"').to_owned()
 }
 

@@ -13,6 +13,7 @@ mod clock;
 mod control;
 mod dispatcher;
 mod error;
+mod fields;
 mod link;
 mod login;
 mod observer;

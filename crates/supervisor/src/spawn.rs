@@ -11,14 +11,13 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use crate::bus::Hint;
+use crate::fields::{MAX_LABEL_BYTES, check_label, check_labels};
 use crate::spec::{AgentRef, Listener};
 use crate::{Caller, Error, ListedAgent, Result, Spec, Subscription, Supervisor, Terms};
 
 /// LibreChat reads 3 MB, and a brief adds to the task.
 const MAX_TASK_BYTES: usize = 2 * 1024 * 1024;
 const TRACEPARENT_BYTES: usize = 55;
-pub(crate) const MAX_LABEL_BYTES: usize = 500;
-pub(crate) const MAX_LINK_BYTES: usize = 2000;
 
 #[derive(Debug, Clone, Default)]
 pub struct SpawnRequest {
@@ -210,7 +209,7 @@ impl Supervisor {
         let job = self.store.job(&end.job, ResultPage::NONE).await?;
         let job = job.filter(|job| rights.may_reach(&job.owner)).ok_or_else(unknown)?;
         if job.status == Status::Running {
-            return Err(refusal(Refusal::ConversationBusy));
+            return Err(Refusal::ConversationBusy.into());
         }
         if end.runtime != agent.runtime {
             let message = format!(
@@ -249,7 +248,7 @@ impl Supervisor {
 
         match (acceptance, starter) {
             (Acceptance::Repeated(job), _) => return self.repeat(job).await,
-            (Acceptance::Refused(reason), _) => return Err(refusal(reason)),
+            (Acceptance::Refused(reason), _) => return Err(reason.into()),
             (Acceptance::Live, Some(tenure)) => self.watch(&tenure, first_claim(job), send_by),
             _ => self.hint(Hint::Work),
         }
@@ -325,32 +324,6 @@ fn check_task(task: String) -> Result<String> {
     Ok(storable(&task).into())
 }
 
-pub(crate) fn check_labels(labels: Labels) -> Result<Labels> {
-    Ok(Labels {
-        title: check_label("title", labels.title, MAX_LABEL_BYTES)?,
-        department: check_label("department", labels.department, MAX_LABEL_BYTES)?,
-        project: check_label("project", labels.project, MAX_LABEL_BYTES)?,
-        phase: check_label("phase", labels.phase, MAX_LABEL_BYTES)?,
-        work_product: check_label("work_product", labels.work_product, MAX_LINK_BYTES)?,
-    })
-}
-
-/// A blank label is no label.
-pub(crate) fn check_label(
-    field: &'static str,
-    label: Option<String>,
-    limit: usize,
-) -> Result<Option<String>> {
-    let label = label.as_deref().map(str::trim).filter(|label| !label.is_empty());
-    if label.is_some_and(|label| label.len() > limit) {
-        return Err(Error::invalid(
-            field,
-            format!("`{field}` is over {limit} bytes. Send a shorter one."),
-        ));
-    }
-    Ok(label.map(|label| storable(label).into()))
-}
-
 fn check_overrides(caller: &Caller, overrides: &Overrides, agents: &[ListedAgent]) -> Result<()> {
     let given = [
         ("modelOverride", overrides.model.is_some()),
@@ -376,42 +349,5 @@ fn check_overrides(caller: &Caller, overrides: &Overrides, agents: &[ListedAgent
             );
             Err(Error::invalid("overrides", message))
         }
-    }
-}
-
-fn refusal(refusal: Refusal) -> Error {
-    match refusal {
-        Refusal::KeyReused => Error::Conflict(
-            "This idempotency key was used for a different request. \
-             Repeat that request exactly, or send a new key."
-                .into(),
-        ),
-        Refusal::ConversationBusy => Error::Conflict(
-            "That conversation is busy with a running job. \
-             Wait for it to end, send it a message, or start a new conversation."
-                .into(),
-        ),
-        Refusal::ParentEnded => Error::Conflict(
-            "Your own job is being stopped, so it can spawn nothing. End your turn.".into(),
-        ),
-        Refusal::TodoTaken => Error::Conflict(
-            "That todo is not open: another job holds it, or it is blocked or finished. \
-             Leave it, and take another."
-                .into(),
-        ),
-        Refusal::TooManyOpenJobs(limit) => Error::LimitReached(format!(
-            "You have {limit} running jobs, which is the limit (FORGE_MAX_OPEN_JOBS). \
-             Wait for one to end, or abort one."
-        )),
-        Refusal::TooDeep(limit) => Error::LimitReached(format!(
-            "Jobs can be nested only to a depth of {limit} (FORGE_MAX_DEPTH). Do this work yourself."
-        )),
-        Refusal::TreeTooLarge(limit) => Error::LimitReached(format!(
-            "This tree has {limit} jobs, which is the limit (FORGE_MAX_TREE_JOBS). \
-             Do the rest of the work yourself, or finish with what you have."
-        )),
-        Refusal::DailyTokensSpent(limit) => Error::LimitReached(format!(
-            "Today's budget of {limit} tokens is spent (FORGE_MAX_DAILY_TOKENS). It renews at midnight UTC."
-        )),
     }
 }

@@ -13,7 +13,7 @@ pub use requests::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::spawn::{MAX_LABEL_BYTES, check_label, check_labels};
+use crate::fields::{MAX_LABEL_BYTES, check_label, check_labels, cursor, given};
 use crate::{Caller, Error, Result, Supervisor};
 
 const MAX_TEXT_BYTES: usize = 16_000;
@@ -200,18 +200,9 @@ impl StatusFilter {
     }
 }
 
-fn given(text: Option<String>) -> Option<String> {
-    text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
-}
-
 fn required(field: &'static str, text: Option<String>) -> Result<String> {
     check_label(field, text, MAX_LABEL_BYTES)?
         .ok_or_else(|| Error::invalid(field, format!("`{field}` is missing or empty. Send one.")))
-}
-
-fn cursor(text: Option<String>) -> Result<Option<Cursor>> {
-    let cursor = given(text).map(|text| text.parse()).transpose();
-    cursor.map_err(|cure| Error::invalid("cursor", format!("That is not a cursor: {cure}.")))
 }
 
 /// Cuts rows, of which one too many were asked for, to a page, and gives the next page's cursor.

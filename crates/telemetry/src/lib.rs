@@ -50,8 +50,3 @@ impl Telemetry {
         }
     }
 }
-
-/// The name that a field-less enum has in JSON.
-fn name_of(variant: impl serde::Serialize) -> String {
-    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
-}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use jobs_store::{Backlog, Gauges, Store, Timestamp};
+use jobs_store::{Backlog, Gauges, Store, Timestamp, name_of};
 use monitor_core::{Decision, Moment, Step};
 use prometheus_client::encoding::text::encode_registry;
 use prometheus_client::metrics::counter::Counter;
@@ -13,8 +13,6 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use supervisor::{AttemptEnd, Observer, Supervisor};
-
-use crate::name_of;
 
 /// Below Prometheus's own ten seconds, so that the counters arrive though the database is down.
 const DATABASE_DEADLINE: Duration = Duration::from_secs(3);

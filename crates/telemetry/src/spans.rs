@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use jobs_store::{Attempt, Job, JobId, Status as JobStatus, Timestamp};
+use jobs_store::{Attempt, Job, JobId, Status as JobStatus, Timestamp, name_of};
 use monitor_core::{Entry, Moment, Step, clip};
 use opentelemetry::trace::{
     Event, SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceId, TraceState,
@@ -12,7 +12,7 @@ use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::{name_of, names};
+use crate::names;
 
 pub(crate) const CONTENT_CHARS: u32 = 16 * 1024;
 

@@ -6,7 +6,7 @@ use jobs_store::{Assignee, JobId, Resolution, ResultPage, Saved, Todo, TodoKind,
 use tokio::time::{Instant, sleep};
 
 use super::{Action, MAX_TEXT_BYTES, TodoChange, TodoItem, actions, required};
-use crate::spawn::{MAX_LABEL_BYTES, MAX_LINK_BYTES, check_label};
+use crate::fields::{MAX_LABEL_BYTES, MAX_LINK_BYTES, check_label};
 use crate::{Caller, Error, Result, Supervisor};
 
 /// How often an edit is made afresh because another got in first.

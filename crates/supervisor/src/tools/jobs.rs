@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use agent_tools::Toolbox;
-use jobs_store::{Cursor, JobFilter, Labels, ResultPage, Status};
+use jobs_store::{JobFilter, Labels, ResultPage, Status};
 use monitor_core::clip;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::tool;
+use crate::fields::{cursor, given};
 use crate::transcript::TranscriptSize;
 use crate::{Caller, Error, Mode, Report, Result, SpawnRequest, Supervisor, Terms, Words};
 
@@ -227,8 +228,6 @@ enum StatusFilter {
 }
 
 async fn list_jobs(supervisor: Supervisor, caller: Caller, input: ListJobs) -> Result<Value> {
-    let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
-    let before = given(input.cursor).map(|cursor| cursor.parse::<Cursor>()).transpose();
     let filter = JobFilter {
         status: input.status.map(|status| match status {
             StatusFilter::Running => Status::Running,
@@ -238,8 +237,7 @@ async fn list_jobs(supervisor: Supervisor, caller: Caller, input: ListJobs) -> R
         }),
         bot_id: given(input.agent_id),
         project: given(input.project),
-        before: before
-            .map_err(|cure| Error::invalid("cursor", format!("That is not a cursor: {cure}.")))?,
+        before: cursor(input.cursor)?,
         ..JobFilter::default()
     };
     let (jobs, next) = supervisor.list_jobs(&caller, filter, input.limit.unwrap_or(20)).await?;

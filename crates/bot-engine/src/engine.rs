@@ -17,7 +17,6 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
-use uuid::Uuid;
 
 use crate::model::Models;
 use crate::run::{self, Journal, LiveRuns, Stored, Terms, fence, store_fault, taken_over};
@@ -97,11 +96,6 @@ impl Engine {
     pub async fn tool_manifests(&self) -> Vec<Manifest> {
         let equipment = self.0.equipment().await;
         equipment.tools.manifests().chain(OwnTool::ALL.map(OwnTool::manifest)).cloned().collect()
-    }
-
-    /// The id of the bot that has a conversation now, after any hand-off.
-    pub async fn bot_of(&self, conversation_id: Uuid) -> Result<Option<String>, Fault> {
-        self.0.store.conversation_bot(conversation_id).await.map_err(store_fault)
     }
 
     /// The bot that a run begins with: the one asked for, unless the conversation was handed off.

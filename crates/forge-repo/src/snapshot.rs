@@ -116,13 +116,6 @@ impl Snapshot {
         self.projects[start..end].iter().filter(|project| project.department == department.name)
     }
 
-    /// The project whose folder holds a path, which need not exist.
-    pub fn project_holding(&self, path: &str) -> Option<&Project> {
-        let path = paths::normalize(path).ok()?;
-        let folder = self.tree.subfolder(&path.split('/').take(3).collect::<Vec<_>>().join("/"))?;
-        self.projects.iter().find(|project| Arc::ptr_eq(&project.folder, folder))
-    }
-
     pub fn department(&self, name: &str) -> Result<&Department, LookupError> {
         self.look_up(Kind::Department, name, |found| match found {
             Found::Department(department) => Some(department),

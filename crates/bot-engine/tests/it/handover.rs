@@ -41,7 +41,10 @@ async fn a_conversation_stays_with_the_bot_that_it_was_handed_to() {
         assert_eq!((request.system(), request.task()), ("You are runner.", "Make a project."));
         assert_eq!(request.tools, ["note"]);
     }
-    assert_eq!(rig.engine.bot_of(first.conversation_id).await, Ok(Some("forge/runner".into())));
+    assert_eq!(
+        rig.store.conversation_bot(first.conversation_id).await.unwrap(),
+        Some("forge/runner".into())
+    );
 
     rig.forbid("forge/runner");
     let (fourth, overrides) = (Rig::following(&third), Overrides::default());
@@ -80,7 +83,10 @@ async fn a_hand_off_that_is_refused_leaves_the_conversation_where_it_was() {
     assert_eq!(results[0], "Error: forge/runner is forbidden");
     assert!(results[1].contains("You can reach: forge/runner-2, general/critic"), "{results:?}");
     assert!(results[2].contains("already"));
-    assert_eq!(rig.engine.bot_of(run.conversation_id).await, Ok(Some("forge/chat".into())));
+    assert_eq!(
+        rig.store.conversation_bot(run.conversation_id).await.unwrap(),
+        Some("forge/chat".into())
+    );
 }
 
 #[tokio::test]
@@ -102,7 +108,11 @@ async fn the_router_hands_the_task_to_the_agent_that_the_model_names_or_else_to_
     for (answer, bot) in cases {
         let (run, outcome) = rig.run(ROUTER, "Advance Apollo.").await;
         assert_eq!((&*outcome.work.answer, outcome.work.usage.model_calls), ("Done.", 2));
-        assert_eq!(rig.engine.bot_of(run.conversation_id).await, Ok(Some(bot.into())), "{answer}");
+        assert_eq!(
+            rig.store.conversation_bot(run.conversation_id).await.unwrap(),
+            Some(bot.into()),
+            "{answer}"
+        );
     }
 
     let sent = rig.model.requests();

@@ -159,7 +159,6 @@ async fn departments_and_phases_are_found_in_any_letter_case() {
     let snapshot = repo.snapshot();
     let finished = snapshot.projects().iter().filter(|it| it.finished).map(|it| &it.name);
     assert_eq!(finished.collect::<Vec<_>>(), ["A", "Renamed"]);
-    assert_eq!(snapshot.project_holding("Eng/Projects/a/new/x.md").unwrap().name, "A");
 }
 
 #[tokio::test]

@@ -80,31 +80,4 @@ impl Store {
         );
         self.bounded(query.fetch_optional(&self.pool)).await
     }
-
-    /// Gives back an approval whose transition did not happen. A gate that was opened in the
-    /// meantime asks what has been answered, so it is cancelled.
-    pub async fn return_approval(&self, gate: &GateKey, approval: &TodoId) -> Result<()> {
-        self.bounded(async {
-            let mut transaction = self.pool.begin().await?;
-            sqlx::query!(
-                r#"UPDATE "TodoItem" SET "cause" = NULL, "status" = 'cancelled', "closedAt" = now(),
-                    "updatedAt" = clock_timestamp(), "note" = 'Already approved in ' || $2
-                WHERE "cause" = $1 AND "closedAt" IS NULL"#,
-                gate.cause(),
-                approval.as_str(),
-            )
-            .execute(&mut *transaction)
-            .await?;
-            sqlx::query!(
-                r#"UPDATE "TodoItem" SET "cause" = $1, "updatedAt" = clock_timestamp()
-                WHERE "id" = $2 AND NOT EXISTS (SELECT FROM "TodoItem" WHERE "cause" = $1)"#,
-                gate.cause(),
-                approval.as_str(),
-            )
-            .execute(&mut *transaction)
-            .await?;
-            transaction.commit().await
-        })
-        .await
-    }
 }

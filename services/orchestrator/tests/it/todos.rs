@@ -88,7 +88,7 @@ async fn an_approvals_todo_lets_an_operator_answer_or_abort() {
 }
 
 #[tokio::test]
-async fn an_approval_serves_one_transition_and_can_be_given_back() {
+async fn an_approval_serves_one_transition() {
     let database = Postgres::shared().await.database().await;
     let forge = Forge::start_with(|it| it.env("FORGE_DB_URL", &database)).await;
     let store = Store::new(&database).unwrap();
@@ -105,10 +105,7 @@ async fn an_approval_serves_one_transition_and_can_be_given_back() {
     let spent = join_all((0..8).map(|_| store.spend_approval(&key))).await;
     let spent: Vec<_> = spent.into_iter().filter_map(Result::unwrap).collect();
     assert_eq!(json!(spent), json!([gate.body["id"]]));
-    let meanwhile = forge.post("/todos", body).await.ok();
-    store.return_approval(&key, &spent[0]).await.unwrap();
-    assert_eq!(forge.get(&path(&meanwhile)).await.ok()["status"], "cancelled");
-    assert_eq!(store.spend_approval(&key).await.unwrap().as_ref(), spent.first());
+    assert_eq!(forge.post("/todos", body).await.status, 201, "the next transition asks again");
 }
 
 #[tokio::test]

@@ -95,17 +95,15 @@ async fn follow_up(
             .await?;
     }
 
-    match &conclusion.sequel {
-        Sequel::Again { attempt, .. } => {
-            return attempt::plan(connection, job, attempt).await.map(|()| concluded);
-        }
-        Sequel::Failed { escalation: Escalation::Now, .. } => {
-            todo::raise_for_failure(connection, job).await?
-        }
-        _ => {}
+    if let Sequel::Again { attempt, .. } = &conclusion.sequel {
+        return attempt::plan(connection, job, attempt).await.map(|()| concluded);
+    }
+    let escalates = matches!(conclusion.sequel, Sequel::Failed { escalation: Escalation::Now, .. });
+    if escalates {
+        todo::raise_for_failure(connection, job).await?;
     }
     if conclusion.signals > 0 {
-        crate::ties::untie(connection, job).await?;
+        crate::ties::untie(connection, job, escalates).await?;
         concluded.abandoned = tree::abandon_children(connection, job).await?;
     }
     if let Some(parent) = closed.parent.filter(|_| !closed.detached) {

@@ -119,18 +119,29 @@ async fn take_over(
 }
 
 /// For a job that has just ended: what it left unfinished reopens, or is blocked if it failed.
-pub(crate) async fn untie(connection: &mut PgConnection, job: &JobId) -> sqlx::Result<()> {
-    sqlx::query!(
+/// No runner takes up a blocked item, so a person is told of it, unless the failure has a todo.
+pub(crate) async fn untie(
+    connection: &mut PgConnection,
+    job: &JobId,
+    has_failure_todo: bool,
+) -> sqlx::Result<()> {
+    let released = sqlx::query!(
         r#"UPDATE "TodoItem" item SET
             "status" = CASE WHEN failed THEN 'blocked' ELSE 'open' END,
             "blocker" = CASE WHEN failed THEN format('Job %s failed: %s', $1::text, "error") END,
             "jobId" = CASE WHEN failed THEN $1 ELSE item."jobId" END,
             "updatedAt" = clock_timestamp()
         FROM (SELECT "status" = 'failed' AS failed, "error" FROM "AgentJob" WHERE "id" = $1) job
-        WHERE "claimedBy" = $1 AND "status" || '' = 'in_progress'"#,
+        WHERE "claimedBy" = $1 AND "status" || '' = 'in_progress'
+        RETURNING item."id" AS "id: TodoId", failed AS "is_blocked!""#,
         job.as_str(),
     )
-    .execute(&mut *connection)
+    .fetch_all(&mut *connection)
     .await?;
+    for item in released {
+        if item.is_blocked && !has_failure_todo {
+            outbox::post_todo(connection, &item.id).await?;
+        }
+    }
     outbox::post_job_end(connection, job).await
 }

@@ -193,6 +193,26 @@ async fn a_webhook_is_signed_and_mentions_no_channel() {
 }
 
 #[tokio::test]
+async fn a_person_hears_once_of_an_item_that_a_failure_blocks_whoever_reads_that_failure() {
+    let receiver = Receiver::start(|_, _| true).await;
+    let forge = Forge::start_with(|it| receiver.configure(it)).await;
+    forge.chat.agent("Keyless", async |run| run.fail("401 Incorrect API key provided"));
+    let mut jobs = BTreeMap::new();
+    for (mode, told_by) in [("sync", "task"), ("async", "failure")] {
+        let item = forge.post("/todos", json!({ "title": "Work", "assignee": "agent" })).await.ok();
+        let job = forge.spawn("Keyless", json!({ "mode": mode, "todoId": item["id"] })).await;
+        assert_eq!(forge.ended(&job).await["status"], "failed");
+        jobs.insert(job, told_by.to_owned());
+    }
+
+    until_delivered(&forge).await;
+    let posts = receiver.taken(HOOK, 2).await;
+    let subject = |hook: Value| (text(&hook["jobId"]), text(&hook["data"]["kind"]));
+    let told: BTreeMap<_, _> = posts.iter().map(|post| subject(post.json())).collect();
+    assert_eq!((posts.len(), told), (2, jobs));
+}
+
+#[tokio::test]
 async fn a_delivery_that_keeps_failing_stays_visible_and_holds_up_no_other() {
     let receiver = Receiver::start(|post, _| !post.body.contains("Unwanted")).await;
     let forge =

@@ -57,6 +57,13 @@ CREATE INDEX "TodoItem_project_idx" ON "TodoItem" (lower("project"), "createdAt"
 CREATE INDEX "TodoItem_kind_idx" ON "TodoItem" ("kind", "createdAt", "id") WHERE "kind" <> 'task';
 CREATE INDEX "TodoItem_status_idx" ON "TodoItem" ("status", "assignee", "createdAt", "id") WHERE "status" <> 'done';
 
+-- How often an owner has added a todo or called a person to one, in the last hour in which they did.
+CREATE TABLE "TodoQuota" (
+    "owner" TEXT COLLATE "C" PRIMARY KEY,
+    "since" TIMESTAMPTZ NOT NULL DEFAULT now(),
+    "used" BIGINT NOT NULL DEFAULT 1
+);
+
 -- The Inngest event to send when the job ends.
 ALTER TABLE "AgentJob" ADD "completionEvent" JSON;
 

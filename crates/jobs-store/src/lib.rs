@@ -63,7 +63,7 @@ pub use ties::{CompletionEvent, Ties};
 pub use timestamp::Timestamp;
 pub use todo::{
     Assignee, GateKey, NewTodo, NewTodoList, Resolution, Saved, Todo, TodoFilter, TodoKind,
-    TodoList, TodoStatus,
+    TodoList, TodoQuota, TodoStatus,
 };
 pub use tree::TreeNode;
 pub use upkeep::{Hindrance, HindranceKind};

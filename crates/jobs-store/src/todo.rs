@@ -1,13 +1,17 @@
-//! Todo items: what they are, and how they are raised, found and edited.
+//! Todo items: what they are, and how they are raised and edited.
 
+mod find;
 mod gate;
 mod list;
+mod quota;
 mod raised;
 
 use std::fmt;
 
+pub use find::TodoFilter;
 pub use gate::GateKey;
 pub use list::{NewTodoList, TodoList};
+pub use quota::TodoQuota;
 pub(crate) use raised::{raise_for_failure, set_notices, settle_approval};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,9 +19,7 @@ use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use crate::store::name_of;
-use crate::{
-    Cursor, JobId, Labels, Owner, Result, Store, Timestamp, TodoId, TodoListId, outbox, storable,
-};
+use crate::{JobId, Labels, Owner, Result, Store, Timestamp, TodoId, TodoListId, outbox, storable};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -162,27 +164,6 @@ impl NewTodo {
     }
 }
 
-/// Names are matched whatever their letter case.
-#[derive(Debug, Clone, Default)]
-pub struct TodoFilter {
-    pub owner: Option<Owner>,
-    pub list: Option<TodoListId>,
-    pub kind: Option<TodoKind>,
-    pub assignee: Option<Assignee>,
-    /// Empty for any.
-    pub statuses: Vec<TodoStatus>,
-    pub department: Option<String>,
-    pub project: Option<String>,
-    pub phase: Option<String>,
-    /// A job that raised it or has held it.
-    pub job: Option<JobId>,
-    /// Part of the title.
-    pub text: Option<String>,
-    pub oldest_first: bool,
-    /// The last item of the previous page.
-    pub after: Option<Cursor>,
-}
-
 #[derive(Debug)]
 pub enum Saved {
     Yes(Box<Todo>),
@@ -190,6 +171,7 @@ pub enum Saved {
     Stale,
     /// The job that was to hold it has ended.
     HolderEnded,
+    OverQuota,
 }
 
 impl Store {
@@ -205,77 +187,38 @@ impl Store {
     pub async fn add_todo(&self, todo: &NewTodo) -> Result<(Todo, bool)> {
         self.bounded(async {
             let mut transaction = self.pool.begin().await?;
-            // The cause may be settled between the two statements.
-            loop {
-                if let Some(raised) = raise(&mut transaction, todo).await? {
-                    return transaction.commit().await.map(|()| (raised, true));
-                }
-                let cause = todo.cause.as_deref().map(storable);
-                let earlier = sqlx::query_scalar!(
-                    r#"SELECT to_json(item) AS "todo!: Json<Todo>" FROM "TodoItem" item WHERE "cause" = $1"#,
-                    cause.as_deref(),
-                );
-                if let Some(Json(earlier)) = earlier.fetch_optional(&mut *transaction).await? {
-                    return Ok((earlier, false));
-                }
-            }
+            let added = raise_or_find(&mut transaction, todo).await?;
+            transaction.commit().await.map(|()| added)
         })
         .await
     }
 
-    /// Newest first, unless the filter says otherwise.
-    pub async fn todos(&self, filter: &TodoFilter, limit: u32) -> Result<Vec<Todo>> {
-        let [department, project, phase, text] =
-            [&filter.department, &filter.project, &filter.phase, &filter.text]
-                .map(|text| text.as_deref().map(storable));
-        let statuses: Vec<_> = filter.statuses.iter().map(name_of).collect();
-        let query = sqlx::query_scalar!(
-            r#"SELECT to_json(item) AS "todo!: Json<Todo>" FROM (
-                SELECT * FROM "TodoItem"
-                WHERE ($1::text IS NULL OR "owner" = $1) AND ($2::text IS NULL OR "listId" = $2)
-                    AND ($3::text IS NULL OR "kind" = $3) AND ($4::text IS NULL OR "assignee" = $4)
-                    AND (cardinality($5::text[]) = 0 OR "status" = ANY($5))
-                    AND ($6::text IS NULL OR lower("department") = lower($6))
-                    AND ($7::text IS NULL OR lower("project") = lower($7))
-                    AND ($8::text IS NULL OR lower("phase") = lower($8))
-                    AND ($9::text IS NULL OR "jobId" = $9 OR "claimedBy" = $9)
-                    AND ($10::text IS NULL OR strpos(lower("title"), lower($10)) > 0)
-                    AND ($11::timestamptz IS NULL OR CASE WHEN $13
-                        THEN ("createdAt", "id") > ($11, $12) ELSE ("createdAt", "id") < ($11, $12) END)
-                ORDER BY CASE WHEN $13 THEN "createdAt" END, CASE WHEN $13 THEN "id" END,
-                    "createdAt" DESC, "id" DESC
-                LIMIT $14
-            ) item"#,
-            filter.owner.as_ref().map(Owner::as_str),
-            filter.list.as_ref().map(TodoListId::as_str),
-            filter.kind.map(name_of),
-            filter.assignee.map(name_of),
-            &statuses,
-            department.as_deref(),
-            project.as_deref(),
-            phase.as_deref(),
-            filter.job.as_ref().map(JobId::as_str),
-            text.as_deref(),
-            filter.after.as_ref().map(|cursor| cursor.created_at),
-            filter.after.as_ref().map(|cursor| cursor.id.as_str()),
-            filter.oldest_first,
-            i64::from(limit),
-        );
-        let mut search = self.begin_search().await?;
-        let todos = self.bounded(query.fetch_all(&mut *search)).await?;
-        Ok(todos.into_iter().map(|todo| todo.0).collect())
+    /// As [`add_todo`](Self::add_todo), or `None` if it would be new and the quota is used up.
+    pub async fn add_todo_within(
+        &self,
+        todo: &NewTodo,
+        quota: Option<TodoQuota<'_>>,
+    ) -> Result<Option<(Todo, bool)>> {
+        self.bounded(async {
+            let mut transaction = self.pool.begin().await?;
+            let (todo, is_new) = raise_or_find(&mut transaction, todo).await?;
+            if is_new && !quota::take(&mut transaction, quota).await? {
+                return transaction.rollback().await.map(|()| None);
+            }
+            transaction.commit().await.map(|()| Some((todo, is_new)))
+        })
+        .await
     }
 
-    /// Whether any item for an agent is open, and so neither blocked nor claimed.
-    pub async fn has_open_agent_todo(&self) -> Result<bool> {
-        let query = sqlx::query_scalar!(
-            r#"SELECT EXISTS (SELECT FROM "TodoItem" WHERE "status" = 'open' AND "assignee" = 'agent') AS "any!""#
-        );
-        self.bounded(query.fetch_one(&self.pool)).await
-    }
-
-    /// Stores an edit of `before`, which holds no NUL. With `tell`, a person is told of it as well.
-    pub async fn save_todo(&self, before: &Todo, after: &Todo, tell: bool) -> Result<Saved> {
+    /// Stores an edit of `before`, which holds no NUL. With `tell`, a person is told of it as well,
+    /// which counts against the quota.
+    pub async fn save_todo(
+        &self,
+        before: &Todo,
+        after: &Todo,
+        tell: bool,
+        quota: Option<TodoQuota<'_>>,
+    ) -> Result<Saved> {
         let claimant = after.holder().filter(|holder| before.holder() != Some(holder));
         self.bounded(async {
             let mut transaction = self.pool.begin().await?;
@@ -321,11 +264,34 @@ impl Store {
                 return Ok(Saved::Stale);
             };
             if tell {
+                if !quota::take(&mut transaction, quota).await? {
+                    return transaction.rollback().await.map(|()| Saved::OverQuota);
+                }
                 outbox::post_todo(&mut transaction, &saved.id).await?;
             }
             transaction.commit().await.map(|()| Saved::Yes(Box::new(saved)))
         })
         .await
+    }
+}
+
+async fn raise_or_find(
+    connection: &mut PgConnection,
+    todo: &NewTodo,
+) -> sqlx::Result<(Todo, bool)> {
+    // The cause may be settled between the two statements.
+    loop {
+        if let Some(raised) = raise(connection, todo).await? {
+            return Ok((raised, true));
+        }
+        let cause = todo.cause.as_deref().map(storable);
+        let earlier = sqlx::query_scalar!(
+            r#"SELECT to_json(item) AS "todo!: Json<Todo>" FROM "TodoItem" item WHERE "cause" = $1"#,
+            cause.as_deref(),
+        );
+        if let Some(Json(earlier)) = earlier.fetch_optional(&mut *connection).await? {
+            return Ok((earlier, false));
+        }
     }
 }
 

@@ -49,6 +49,10 @@ pub struct Settings {
     #[arg(long, env = "FORGE_MAX_DAILY_TOKENS", default_value_t = 50_000_000)]
     pub max_daily_tokens: u64,
 
+    /// Todos that a user, or an owner's jobs, may add or hand to a person in an hour; 0 is no limit
+    #[arg(long, env = "FORGE_MAX_HOURLY_TODOS", default_value_t = 200)]
+    pub max_hourly_todos: u32,
+
     /// How long an outage, an unserved job or an unread failure may last before it raises a todo
     #[arg(long, env = "FORGE_PATIENCE_SECONDS", default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
     pub patience_seconds: u32,

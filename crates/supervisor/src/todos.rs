@@ -3,9 +3,11 @@
 mod requests;
 mod update;
 
+use std::num::NonZeroU32;
+
 use jobs_store::{
     Assignee, Cursor, GateKey, Labels, NewTodo, NewTodoList, Timestamp, Todo, TodoFilter, TodoKind,
-    TodoList, TodoStatus,
+    TodoList, TodoQuota, TodoStatus,
 };
 pub use requests::{
     Action, CreateTodoItem, CreateTodoList, FindTodoItems, FindTodoLists, StatusFilter, TodoChange,
@@ -121,7 +123,8 @@ impl Supervisor {
             };
             (todo.kind, todo.cause) = (TodoKind::Gate, Some(gate.cause()));
         }
-        let (todo, created) = self.store.add_todo(&todo).await?;
+        let added = self.store.add_todo_within(&todo, self.todo_quota(caller)).await?;
+        let (todo, created) = added.ok_or_else(|| self.over_todo_quota())?;
         Ok(Created { it: self.show_todo(todo), created })
     }
 
@@ -164,6 +167,21 @@ impl Supervisor {
         todo.filter(|todo| caller.may_reach(&todo.owner)).ok_or_else(|| {
             Error::NotFound(format!("You have no todo {id:.100}. List the todos to find its id."))
         })
+    }
+
+    /// An operator in person has none, so that they can import items and undo what a job has done.
+    fn todo_quota<'a>(&self, caller: &'a Caller) -> Option<TodoQuota<'a>> {
+        let hourly = NonZeroU32::new(self.settings.max_hourly_todos)?;
+        let is_exempt = caller.is_operator && caller.job.is_none();
+        (!is_exempt).then_some(TodoQuota { owner: &caller.owner, hourly })
+    }
+
+    fn over_todo_quota(&self) -> Error {
+        Error::LimitReached(format!(
+            "You have added {} todos or handed them to a person within an hour, which is the limit \
+             (FORGE_MAX_HOURLY_TODOS). Nothing was changed. Add to an item that exists, or try later.",
+            self.settings.max_hourly_todos
+        ))
     }
 
     async fn reach_list(&self, caller: &Caller, list: Option<String>) -> Result<Option<TodoList>> {

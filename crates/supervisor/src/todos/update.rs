@@ -91,9 +91,10 @@ impl Supervisor {
             let mut after = before.clone();
             revise(&mut after)?;
             let tell = needs_person(&after) && !needs_person(&before);
-            match self.store.save_todo(&before, &after, tell).await? {
+            match self.store.save_todo(&before, &after, tell, self.todo_quota(caller)).await? {
                 Saved::Yes(todo) => return Ok(self.show_todo(*todo)),
                 Saved::Stale => before = self.reach_todo(caller, before.id.as_str()).await?,
+                Saved::OverQuota => return Err(self.over_todo_quota()),
                 Saved::HolderEnded => {
                     let message = "Your own job has ended, so it can claim nothing. End your turn.";
                     return Err(Error::Conflict(message.into()));

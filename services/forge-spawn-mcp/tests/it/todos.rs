@@ -119,6 +119,31 @@ async fn items_are_listed_filtered_paged_and_kept_from_other_users() {
 }
 
 #[tokio::test]
+async fn neither_a_user_nor_a_job_can_add_or_reopen_items_without_end() {
+    const LIMIT: &str = "FORGE_MAX_HOURLY_TODOS";
+    let forge = Setup::new().set(LIMIT, 3).start().await;
+    let [operator, ada] = ["operator", "ada"].map(|user| Todos::of(&forge, user));
+    let keyed = json!({ "title": "First", "idempotencyKey": "k" });
+    let first = ada.add(keyed.clone()).await;
+    let racing = (0..8).map(|_| ada.0.call("createTodoItem", json!({ "title": "More" })));
+    assert_eq!(join_all(racing).await.iter().filter(|added| added.is_ok()).count(), 2);
+    assert_eq!(ada.find(json!({})).await.len(), 3);
+    assert_eq!(ada.add(keyed).await, first, "a repeat adds nothing");
+    ada.set(&first, "done").await.unwrap();
+    assert_has(&ada.set(&first, "open").await.unwrap_err(), LIMIT);
+    assert_eq!(ada.get(&first).await["status"], "done");
+
+    runner(&forge, "Looping", async |agent, todos| {
+        for _ in 0..3 {
+            todos.add(json!({ "title": "Again" })).await;
+        }
+        agent.run.say(refusal(&todos.0, "createTodoItem", json!({ "title": "Again" })).await);
+    });
+    assert_has(text(&forge.run("Looping", json!({})).await["summary"]), LIMIT);
+    assert_eq!(operator.set(&first, "open").await.unwrap()["status"], "open");
+}
+
+#[tokio::test]
 async fn two_runners_never_claim_the_same_item() {
     let forge = Forge::start().await;
     let todos = Todos::of(&forge, "operator");

@@ -8,6 +8,7 @@ mod bots;
 mod conversation;
 mod engine;
 pub mod knowledge;
+mod meter;
 pub mod model;
 mod run;
 mod strategy;
@@ -17,6 +18,7 @@ pub mod tools;
 
 pub use bots::{Bot, Bots, CapabilityManifest, GENERAL_REACT, ROUTER};
 pub use engine::Engine;
+pub use meter::Meter;
 pub use model::{ModelSettings, Models};
 pub use strategy::Strategy;
 pub use toolbelt::ToolContext;

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::Bot;
+use crate::{Bot, Meter};
 
 const MAX_SEARCH_RESULTS: usize = 20;
 
@@ -21,6 +21,8 @@ pub struct ToolContext {
     pub conversation_id: Uuid,
     /// The bot that has the conversation now, with its grants and the rest of its frontmatter.
     pub bot: Arc<Bot>,
+    /// Where a tool charges the model calls that it makes, so that they count as the job's.
+    pub meter: Meter,
 }
 
 /// The tools that act on the conversation itself, and so are run by the loop.

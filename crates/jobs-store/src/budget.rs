@@ -1,7 +1,7 @@
-//! Finding spent budgets: a job's with all below it, a tree's, and an owner's for the day.
+//! Budgets of tokens: a job's with all below it, a tree's, and an owner's for the day.
 
 use crate::store::bigint;
-use crate::{JobId, Limits, Result, Store};
+use crate::{JobId, Limits, Owner, Result, Store};
 
 #[derive(Debug, Clone)]
 pub struct Overspend {
@@ -22,6 +22,27 @@ pub enum Budget {
 }
 
 impl Store {
+    /// Since midnight UTC.
+    pub async fn tokens_today(&self, owner: &Owner) -> Result<u64> {
+        let query = sqlx::query_scalar!(
+            r#"SELECT "tokens" FROM "UsageToday" WHERE "owner" = $1"#,
+            owner.as_str()
+        );
+        let tokens = self.bounded(query.fetch_optional(&self.pool)).await?;
+        Ok(tokens.flatten().map_or(0, |tokens| tokens.max(0).unsigned_abs()))
+    }
+
+    /// Counts tokens that were spent outside any job.
+    pub async fn add_tokens_today(&self, owner: &Owner, tokens: u64) -> Result<()> {
+        let query = sqlx::query!(
+            r#"INSERT INTO "DailyUsage" ("owner", "tokens") VALUES ($1, $2)
+            ON CONFLICT ("day", "owner", "shard") DO UPDATE SET "tokens" = "DailyUsage"."tokens" + excluded."tokens""#,
+            owner.as_str(),
+            bigint(tokens),
+        );
+        self.bounded(query.execute(&self.pool)).await.map(drop)
+    }
+
     /// The highest spent budget over each of these jobs that is running and not yet told to stop.
     pub async fn overspends(&self, jobs: &[JobId], limits: &Limits) -> Result<Vec<Overspend>> {
         let query = sqlx::query!(

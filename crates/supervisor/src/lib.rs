@@ -23,6 +23,7 @@ mod report;
 mod settings;
 mod spawn;
 mod spec;
+mod spending;
 mod supervisor;
 mod tenure;
 mod terms;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bot_client::Runtime;
 use jobs_store::{JobId, Limits, Store};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -17,7 +17,7 @@ use crate::checkpoints::{self, Checkpoints};
 use crate::link::LinkSigner;
 use crate::presence::{self, Standing};
 use crate::tenure::Tenure;
-use crate::{Error, Observer, Result, Settings, Subscription, dispatcher, upkeep};
+use crate::{Error, Observer, Result, Settings, Subscription, dispatcher, spending, upkeep};
 
 /// A runtime that this process serves, with the limits that all replicas together keep to.
 #[derive(Clone)]
@@ -51,6 +51,7 @@ pub struct Shared {
     pub(crate) standing: watch::Sender<Standing>,
     /// Lines up this process's aborts, so that only one of them at a time asks for the turn.
     pub(crate) abort_line: Mutex<()>,
+    pub(crate) spending_turns: Arc<Semaphore>,
     pub(crate) tasks: TaskTracker,
     pub(crate) stop: CancellationToken,
 }
@@ -91,6 +92,7 @@ impl Supervisor {
             observers: Default::default(),
             standing: watch::Sender::new(Standing::default()),
             abort_line: Mutex::default(),
+            spending_turns: Arc::new(Semaphore::new(spending::MAX_CALLS_AT_ONCE)),
             tasks: TaskTracker::new(),
             stop,
         }));

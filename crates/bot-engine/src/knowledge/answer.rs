@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Hit, Knowledge, KnowledgeError, Query, Result, SearchResults};
+use crate::Meter;
 use crate::model::{Message, Request};
 
 const DEADLINE: Duration = Duration::from_secs(180);
@@ -36,7 +37,13 @@ pub struct Citation {
 
 impl Knowledge {
     /// `model` is `FORGE_MODEL` unless it is given. If nothing is found, no model is asked.
-    pub async fn ask(&self, owner: &Owner, query: &Query, model: Option<&str>) -> Result<Answer> {
+    pub async fn ask(
+        &self,
+        owner: &Owner,
+        query: &Query,
+        model: Option<&str>,
+        meter: &Meter,
+    ) -> Result<Answer> {
         let SearchResults { hits, mut warnings, .. } = self.search(owner, query).await?;
         if hits.is_empty() {
             return Ok(Answer {
@@ -57,6 +64,7 @@ impl Knowledge {
         let completion = tokio::time::timeout(DEADLINE, self.models.complete(request)).await;
         let completion = completion.unwrap_or_else(|_| Err(fault("the model took too long")));
         let completion = completion.map_err(KnowledgeError::Model)?;
+        meter.charge(&completion.model, completion.usage);
         let answer = completion.turn.text.trim().to_owned();
         if answer.is_empty() {
             return Err(KnowledgeError::Model(fault("the model's answer was empty; ask again")));

@@ -5,6 +5,7 @@ use jobs_store::storable;
 use serde_json::{Value, json};
 
 use super::{Driver, Halt};
+use crate::Meter;
 use crate::conversation::{Entry, OUTCOME_UNKNOWN};
 use crate::model::Call;
 use crate::text::clip;
@@ -26,13 +27,17 @@ impl Driver<'_> {
     }
 
     pub(super) async fn call_tool(&mut self, call: Call) -> Result<(), Halt> {
-        let step = self.carry_out(call).await.unwrap_or_else(|error| vec![result(Err(error))]);
+        let meter = Meter::default();
+        let outcome = self.carry_out(call, &meter).await;
+        let charge = |(model, usage)| Entry::ModelCall { model, usage, streamed_bytes: 0 };
+        let mut step: Vec<_> = meter.take().into_iter().map(charge).collect();
+        step.extend(outcome.unwrap_or_else(|error| vec![result(Err(error))]));
         self.journal.record(step).await?;
         self.follow_handover().await
     }
 
     /// Gives the step that records the call.
-    async fn carry_out(&self, call: Call) -> Result<Vec<Entry>, ToolError> {
+    async fn carry_out(&self, call: Call, meter: &Meter) -> Result<Vec<Entry>, ToolError> {
         let conversation = self.conversation();
         if let Some(flaw) = call.flaw {
             return Err(ToolError::new(flaw));
@@ -48,6 +53,7 @@ impl Driver<'_> {
                     job_id: run.job_id.as_str().into(),
                     conversation_id: run.conversation_id,
                     bot: self.bot.clone(),
+                    meter: meter.clone(),
                 };
                 vec![result(tool.call(context, arguments).await)]
             }

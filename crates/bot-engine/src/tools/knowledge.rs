@@ -87,7 +87,7 @@ impl Library {
 
     async fn answer(self: Arc<Self>, context: ToolContext, query: Query) -> Outcome<Answer> {
         let owner = owner_of(&self.store, &context).await?;
-        Ok(self.knowledge.ask(&owner, &query, context.bot.model.as_deref()).await?)
+        Ok(self.knowledge.ask(&owner, &query, context.bot.model.as_deref(), &context.meter).await?)
     }
 
     async fn recall(self: Arc<Self>, context: ToolContext, input: Recall) -> Outcome<Memories> {

@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::NoContent;
+use bot_engine::Meter;
 use bot_engine::knowledge::{self, Answer, Ingested, KnowledgeError, SearchResults};
 use monitor_core::FaultKind;
 use schemars::JsonSchema;
@@ -66,7 +67,12 @@ async fn ask(
     Body(query): Body<knowledge::Query>,
 ) -> Result<Json<Answer>> {
     app.require_model()?;
-    Ok(Json(app.knowledge.ask(&caller.owner, &query, None).await?))
+    let (knowledge, owner, meter) = (app.knowledge.clone(), caller.owner.clone(), Meter::default());
+    let asking = async move {
+        let answer = knowledge.ask(&owner, &query, None, &meter).await;
+        (answer, meter.total_tokens())
+    };
+    Ok(Json(app.supervisor.spend(&caller, Box::pin(asking)).await??))
 }
 
 impl From<KnowledgeError> for Problem {

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use agent_tools::ToolError;
 use bot_engine::knowledge::Knowledge;
 use bot_engine::tools::{BotTools, Compaction, ToolSettings};
-use bot_engine::{Bot, ModelSettings, Models, ToolContext};
+use bot_engine::{Bot, Meter, ModelSettings, Models, ToolContext};
 use forge_repo::{Repo, RepoSettings};
 use jobs_store::{JobId, Store};
 use parking_lot::Mutex;
@@ -111,7 +111,12 @@ impl Workshop {
 async fn job_of(store: &Store, owner: &str) -> ToolContext {
     let run = new_run_of(store, owner.into()).await;
     let bot = Arc::new(Bot { id: "forge/test".into(), ..Bot::default() });
-    ToolContext { job_id: run.job_id.into(), conversation_id: run.conversation_id, bot }
+    ToolContext {
+        job_id: run.job_id.into(),
+        conversation_id: run.conversation_id,
+        bot,
+        meter: Meter::default(),
+    }
 }
 
 fn copy(from: &Path, to: &Path) {

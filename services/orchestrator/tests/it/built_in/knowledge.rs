@@ -10,7 +10,9 @@ use crate::harness::{Api, send};
 
 async fn rig(settings: &[(&str, &str)]) -> Rig {
     let model = ScriptedModel::start(async |request| match request.system() {
-        system if system.starts_with("Answer the question") => Reply::text("On Friday [1]."),
+        system if system.starts_with("Answer the question") => {
+            Reply::text("On Friday [1].").with_usage(50_000, 10)
+        }
         _ => puppet(&request),
     });
     let repo = Folder::with(&[("a", "tools: rag_*, memory_*")]);
@@ -55,6 +57,21 @@ async fn a_document_is_replaced_searched_cited_and_removed() {
     let remove = async || send(rig.request(Method::DELETE, "/ingest?source=notes")).await.status;
     assert_eq!((remove().await, remove().await), (204, 404));
     assert_eq!(search(&rig, "launch").await["hits"], json!([]));
+}
+
+#[tokio::test]
+async fn an_answer_comes_out_of_its_jobs_budget_or_its_askers_day() {
+    let rig = rig(&[("FORGE_MAX_DAILY_TOKENS", "100000")]).await;
+    let (ann, query) = (rig.as_user("ann"), json!({ "query": "invoices" }));
+    for _ in 0..2 {
+        ann.post("/rag/ask", query.clone()).await.ok();
+    }
+    let refusal = ann.post("/rag/ask", query.clone()).await.problem(429);
+    assert_has(text(&refusal["detail"]), "FORGE_MAX_DAILY_TOKENS");
+    assert_eq!(rig.model.requests().len(), 2);
+
+    let job = rig.run_bot("forge/a", &json!([["rag_answer", query]]).to_string()).await;
+    assert!(job["usage"]["inputTokens"].as_u64() > Some(50_000), "{job}");
 }
 
 #[tokio::test]

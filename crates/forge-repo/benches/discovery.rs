@@ -3,34 +3,18 @@
 //! `cargo bench -p forge-repo -- [PROJECTS]`. There are 2,000 projects by default, and over four
 //! times as many files. A tool's time runs from its JSON arguments to its JSON text.
 
-use std::fmt::Write;
 use std::fs;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use forge_repo::{Repo, RepoSettings, discovery_tools};
 use serde_json::{Value, json};
+use test_kit::repo::{TOPICS, department, generate, name, word};
 use test_kit::{cpu_time, resident_memory};
 
-const DEPARTMENTS: usize = 20;
 const CALLS: usize = 500;
 const IDLE: Duration = Duration::from_secs(30);
-const TOPICS: [&str; 12] = [
-    "Billing",
-    "Onboarding",
-    "Migration",
-    "Analytics",
-    "Security",
-    "Website",
-    "Support",
-    "Pricing",
-    "Automation",
-    "Research",
-    "Hiring",
-    "Launch",
-];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -114,60 +98,4 @@ async fn time_changes(repo: &Repo) -> Result<()> {
     }
     println!("a change shows after {slowest:.1?}, at worst of 10");
     Ok(())
-}
-
-/// Writes the repo, and gives its size. Every fourth project has a skill in place of a plan.
-fn generate(root: &Path, projects: usize) -> Result<usize> {
-    let mut random = Rng::with_seed(1);
-    let mut bytes = 0;
-    let mut write = |folder: &str, file: &str, text: String| {
-        bytes += text.len();
-        fs::create_dir_all(root.join(folder))?;
-        fs::write(root.join(folder).join(file), text)
-    };
-    for number in 0..DEPARTMENTS {
-        write(&department(number), "README.md", prose(&mut random))?;
-    }
-    for number in 0..projects {
-        let folder = format!("{}/Projects/{}", department(number), name(number));
-        write(&folder, "Phase.md", "**Phase:** Execute_1_Started\n".into())?;
-        let mut document = |fields: &str| format!("---\n{fields}\n---\n{}", prose(&mut random));
-        for file in ["Vision.md", "Spec.md", "Plan.md"].iter().take(2 + usize::from(number % 4 > 0))
-        {
-            write(&folder, file, document("title: A document\nstatus: draft\ntags: [one, two]"))?;
-        }
-        if number % 4 == 0 {
-            let skill = format!("{}-skill", name(number / 4));
-            let fields =
-                format!("name: {skill}\ndescription: Use when: {}", "it helps. ".repeat(20));
-            write(&format!("Skills/{skill}"), "SKILL.md", document(&fields))?;
-            write(&format!("Skills/{skill}"), "run.sh", String::new())?;
-        }
-    }
-    Ok(bytes)
-}
-
-fn department(number: usize) -> String {
-    format!("Department_{}", number % DEPARTMENTS)
-}
-
-fn name(number: usize) -> String {
-    let count = TOPICS.len();
-    format!("{}_{}_{number}", TOPICS[number % count], TOPICS[number / count % count])
-}
-
-/// Four sections of 80 words, from a vocabulary of 30,000 with the skew of real text.
-fn prose(random: &mut Rng) -> String {
-    let mut text = String::new();
-    for _ in 0..4 {
-        let words = (0..80).map(|_| word(30_000_f64.powf(random.f64()) as usize));
-        let topic = words.collect::<Vec<_>>().join(" ");
-        writeln!(text, "## {}\n\n{topic}.\n", TOPICS[random.usize(..TOPICS.len())]).ok();
-    }
-    text
-}
-
-fn word(rank: usize) -> String {
-    let mut random = Rng::with_seed(rank as u64);
-    (0..2 + rank.max(1).ilog2() / 2).map(|_| random.lowercase()).collect()
 }

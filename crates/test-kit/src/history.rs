@@ -1,4 +1,4 @@
-//! A long history of ended jobs, for benchmarks, and plain SQL for tests.
+//! A long history of ended jobs and of todos, for benchmarks, and plain SQL for tests.
 
 use anyhow::Result;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
@@ -31,6 +31,20 @@ SELECT "id", 1, "runtime", "botId", "conversationId", gen_random_uuid(), gen_ran
     "startedAt", "completedAt", true
 FROM job"#;
 
+const INSERT_TODOS: &str = r#"
+WITH list AS (
+    INSERT INTO "TodoList" ("id", "owner", "name")
+    SELECT 'tdl_' || n, 'operator', 'List ' || n FROM generate_series(0, $1::int / 100) n
+)
+INSERT INTO "TodoItem" ("id", "listId", "owner", "kind", "assignee", "status", "title", "description",
+    "project", "createdAt", "updatedAt", "closedAt")
+SELECT 'tdi_' || left(md5(n::text), 24), CASE WHEN n % 2 = 0 THEN 'tdl_' || n / 100 END,
+    CASE WHEN n % 2 = 0 THEN 'operator' ELSE 'user-' || n % 49 END, 'task',
+    CASE WHEN n % 3 = 0 THEN 'agent' ELSE 'person' END, CASE WHEN n % 5 = 0 THEN 'open' ELSE 'done' END,
+    'Review part ' || n, repeat('Say what is missing. ', 10), 'Project_' || n % 499, at, at,
+    CASE WHEN n % 5 > 0 THEN at END
+FROM generate_series($1::int, 1, -1) n, LATERAL (SELECT now() - n * interval '5 min' AS at) traits"#;
+
 /// Fills a migrated database with `count` ended jobs, each with an attempt and no journal.
 ///
 /// Half are the operator's, and the rest belong to `user-0` to `user-48`. They spread over `bot-0`
@@ -44,6 +58,15 @@ pub async fn seed_jobs(database_url: &str, count: u32) -> Result<()> {
         insert.execute(&mut connection).await?;
     }
     run_sql(database_url, r#"VACUUM ANALYZE "AgentJob", "JobAttempt""#).await.map(drop)
+}
+
+/// Fills a migrated database with `count` tasks, and a list for each hundred of them.
+///
+/// Owners and projects are those of [`seed_jobs`]. A fifth are open, and a third are for agents.
+pub async fn seed_todos(database_url: &str, count: u32) -> Result<()> {
+    let mut connection = PgConnection::connect(database_url).await?;
+    sqlx::query(INSERT_TODOS).bind(i64::from(count)).execute(&mut connection).await?;
+    run_sql(database_url, r#"VACUUM ANALYZE "TodoItem", "TodoList""#).await.map(drop)
 }
 
 /// Runs statements, and returns how many rows they read or changed.

@@ -4,6 +4,7 @@
 pub mod fuzz;
 pub mod librechat;
 pub mod model;
+pub mod repo;
 
 mod browser;
 mod eventually;
@@ -19,7 +20,7 @@ mod usage;
 
 pub use browser::Browser;
 pub use eventually::{PATIENCE, eventually};
-pub use history::{run_sql, seed_jobs};
+pub use history::{run_sql, seed_jobs, seed_todos};
 pub use mcp_client::{McpClient, RefusalKind, ToolRefusal};
 pub use net::{free_port, http_client};
 pub use postgres::Postgres;

@@ -5,6 +5,7 @@ mod figures;
 mod peers;
 mod rig;
 mod scale;
+mod wide;
 mod work;
 
 use anyhow::{Context, Result};
@@ -25,6 +26,8 @@ enum Benchmark {
     Peers(peers::Settings),
     /// Forge alone, at sizes that should make no difference
     Scale(scale::Settings),
+    /// Every tool, route, page and command, on a small installation and on a large one
+    Wide(wide::Settings),
 }
 
 pub(crate) async fn run(settings: Settings, stop: CancellationToken) -> Result<()> {
@@ -36,6 +39,7 @@ pub(crate) async fn run(settings: Settings, stop: CancellationToken) -> Result<(
         match settings.benchmark {
             Benchmark::Peers(settings) => peers::run(&rig, settings).await,
             Benchmark::Scale(settings) => scale::run(&rig, settings).await,
+            Benchmark::Wide(settings) => Box::pin(wide::run(&rig, settings)).await,
         }
     };
     stop.run_until_cancelled(Box::pin(measure)).await.context("stopped")?

@@ -36,7 +36,7 @@ pub(super) const ROWS: &[Call] = &[
     Tool(Todos, "findTodoItems", "{}"),
     Tool(Todos, "findTodoItems", r#"{"status":"open","assignee":"agent","oldestFirst":true}"#),
     Tool(Todos, "findTodoItems", r#"{"project":"Project_42"}"#),
-    Tool(Todos, "findTodoItems", r#"{"query":"nowhere","status":"any"}"#),
+    Tool(Todos, "findTodoItems", r#"{"query":"nowhere"}"#),
     Tool(Todos, "updateTodoItem", r#"{"id":"$new_todo","status":"done"}"#),
 
     Tool(Discovery, "list_departments", "{}"),
@@ -75,7 +75,7 @@ pub(super) const ROWS: &[Call] = &[
     Json("POST /chat/gates/$new_gate", r#"{"action":"approve"}"#),
     Get("/todos"),
     Get("/todos?owner=user-7&status=unfinished"),
-    Get("/todos?kind=failure&status=any"),
+    Get("/todos?kind=failure"),
     Get("/todos/$new_todo"),
     Json("POST /todos", r#"{"title":"Look"}"#),
     Json("PATCH /todos/$new_todo", r#"{"status":"done"}"#),

@@ -56,7 +56,11 @@ const watch = (conversation, stallSeconds) =>
       fetch: (url, init) => fetch(url, { ...init, headers: { ...init.headers, ...headers } }),
     });
     /** @type {(outcome: Outcome | Promise<Outcome>) => void} */
-    const end = (outcome) => (clearTimeout(timer), source.close(), resolve(outcome));
+    const end = (outcome) => {
+      clearTimeout(timer);
+      source.close();
+      resolve(outcome);
+    };
     const timer = setTimeout(() => end({ stalled: true, tools: [] }), stallSeconds * 1000);
     source.onmessage = ({ data }) => {
       timer.refresh();

@@ -4,5 +4,6 @@ mod architecture;
 mod chaos;
 mod local;
 mod services;
+mod settings;
 
 const FORGE_DEV: &str = env!("CARGO_BIN_EXE_forge-dev");

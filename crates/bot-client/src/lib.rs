@@ -12,8 +12,8 @@ pub mod sse;
 pub use bot_api::BotApi;
 pub use classify::classify_error;
 pub use json::read_json;
-pub use librechat::{LibreChat, LibreChatConfig};
-pub use login_store::{LoginLock, LoginStore};
+pub use librechat::{Checkup, LibreChat, LibreChatConfig};
+pub use login_store::{LoginLock, LoginStore, UnsharedLogin};
 pub use runtime::{
     AbortVerdict, Agent, Attachment, Capabilities, Directory, Limit, Overrides, Run, Runtime,
     Start, StartError,

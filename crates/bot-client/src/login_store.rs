@@ -18,3 +18,24 @@ pub trait LoginLock: Send {
 
     async fn save(self: Box<Self>, login: String) -> Result<(), Fault>;
 }
+
+/// Keeps nothing, so the process logs in for itself. For a short command that has no database.
+pub struct UnsharedLogin;
+
+#[async_trait]
+impl LoginStore for UnsharedLogin {
+    async fn lock(&self) -> Result<Box<dyn LoginLock>, Fault> {
+        Ok(Box::new(Self))
+    }
+}
+
+#[async_trait]
+impl LoginLock for UnsharedLogin {
+    fn saved(&self) -> Option<&str> {
+        None
+    }
+
+    async fn save(self: Box<Self>, _login: String) -> Result<(), Fault> {
+        Ok(())
+    }
+}

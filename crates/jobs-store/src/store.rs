@@ -69,7 +69,7 @@ impl Store {
 
     /// Safe to run from several replicas at once, and from a release older than the schema.
     pub async fn migrate(&self) -> Result<()> {
-        let mut migrator = sqlx::migrate!("../../migrations");
+        let mut migrator = migrator();
         migrator.set_ignore_missing(true);
         let mut connection = self.dedicated_connection().await?;
         match migrator.run_direct(None, &mut connection, false).await {
@@ -109,6 +109,10 @@ impl Store {
             }
         }
     }
+}
+
+pub(crate) fn migrator() -> sqlx::migrate::Migrator {
+    sqlx::migrate!("../../migrations")
 }
 
 /// A deadline for a call on a connection of its own.

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::iter::successors;
 use std::time::Duration;
 
-use reqwest::{Client, RequestBuilder, redirect};
+use reqwest::{Client, RequestBuilder, StatusCode, redirect};
 
 use crate::courier::Outcome;
 
@@ -21,8 +21,15 @@ pub fn client() -> reqwest::Result<Client> {
 
 /// The body of a refusal is left unread, since servers repeat the path in it.
 pub(crate) async fn send(request: RequestBuilder) -> Outcome {
+    send_expecting(request, |status| status.is_success()).await
+}
+
+pub(crate) async fn send_expecting(
+    request: RequestBuilder,
+    is_good: fn(StatusCode) -> bool,
+) -> Outcome {
     match request.send().await.map_err(reqwest::Error::without_url) {
-        Ok(response) if response.status().is_success() => Ok(()),
+        Ok(response) if is_good(response.status()) => Ok(()),
         Ok(response) => Err(format!("the receiver answered {}", response.status())),
         Err(error) if error.is_timeout() => {
             Err(format!("the receiver did not answer within {} s", DEADLINE.as_secs()))

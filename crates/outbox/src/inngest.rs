@@ -33,6 +33,12 @@ impl Inngest {
         courier.send_each(|parcel| self.send(&courier, parcel)).await;
     }
 
+    /// Sends an empty batch. A server that objects only to that has taken the key.
+    pub(crate) async fn probe(&self) -> Outcome {
+        let request = self.client.post(self.url.clone()).json(&json!([]));
+        http::send_expecting(request, |status| status.is_success() || status == 400).await
+    }
+
     async fn send(&self, courier: &Courier, parcel: Parcel) -> Outcome {
         let end = courier.job_end(parcel.content)?;
         let outcome = json!(end);

@@ -54,6 +54,18 @@ impl Outbox {
         })
     }
 
+    /// Whether each remote destination answers. Nothing is delivered.
+    pub async fn probe(&self) -> Vec<(Destination, Result<(), String>)> {
+        let mut answers = Vec::new();
+        if let Some(inngest) = &self.inngest {
+            answers.push((Destination::Inngest, inngest.probe().await));
+        }
+        if let Some(webhook) = &self.webhook {
+            answers.push((Destination::Webhook, webhook.probe().await));
+        }
+        answers
+    }
+
     /// Delivers until the supervisor stops. Await it before serving, so that the very first
     /// request's todo is queued.
     pub async fn start(self, supervisor: &Supervisor) {

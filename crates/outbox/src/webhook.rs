@@ -62,6 +62,12 @@ impl Webhook {
         courier.send_each(|parcel| self.send(&courier, parcel)).await;
     }
 
+    /// Asks only for the server's root, since some receivers act on any request to their address.
+    pub(crate) async fn probe(&self) -> Outcome {
+        let root = self.client.head(self.url.origin().ascii_serialization());
+        http::send_expecting(root, |_| true).await
+    }
+
     async fn send(&self, courier: &Courier, parcel: Parcel) -> Outcome {
         let item = courier.todo(parcel.content)?;
         let body = json!({

@@ -52,6 +52,11 @@ impl Caller {
         headers.get(WAIT_HEADER)?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
     }
 
+    /// How long a call may wait, given what the client has stated.
+    pub fn granted_wait(stated: Option<Duration>) -> Duration {
+        stated.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT)
+    }
+
     pub fn may_reach(&self, owner: &Owner) -> bool {
         self.is_operator || self.owner == *owner
     }
@@ -103,7 +108,7 @@ impl Supervisor {
                 ));
             }
         };
-        caller.max_wait = Caller::stated_wait(headers).unwrap_or(DEFAULT_WAIT).min(MAX_WAIT);
+        caller.max_wait = Caller::granted_wait(Caller::stated_wait(headers));
         caller.traceparent = header("traceparent").map(String::from);
         Ok(caller)
     }

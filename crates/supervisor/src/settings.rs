@@ -3,7 +3,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
-use bot_client::{BotApi, LibreChat, LibreChatConfig};
+use bot_client::{BotApi, LibreChat, LibreChatConfig, LoginStore, UnsharedLogin};
 use clap::{Args, value_parser};
 use jobs_store::{Limits, Store};
 use secrecy::{ExposeSecret, SecretString};
@@ -140,6 +140,15 @@ impl Settings {
 
 impl LibreChatSettings {
     fn runtime(&self, store: &Store) -> Result<Option<ServedRuntime>> {
+        Ok(self.client(Some(store))?.map(|librechat| ServedRuntime {
+            runtime: Arc::new(librechat),
+            max_concurrent: NonZeroU32::new(self.librechat_max_concurrent),
+            starts_per_minute: NonZeroU32::new(self.librechat_starts_per_minute),
+        }))
+    }
+
+    /// With a store, it shares the login of every replica.
+    pub fn client(&self, store: Option<&Store>) -> Result<Option<LibreChat>> {
         let missing = |name| {
             let message = format!(
                 "{name} is not set. Set all of LIBRECHAT_URL, LIBRECHAT_EMAIL and \
@@ -158,19 +167,17 @@ impl LibreChatSettings {
             (_, None, _) => return missing("LIBRECHAT_EMAIL"),
             (.., None) => return missing("LIBRECHAT_PASSWORD"),
         };
-        let login = SharedLogin { store: store.clone(), runtime: LibreChat::NAME };
-        let librechat = LibreChat::new(config, Arc::new(login))
-            .map_err(|fault| Error::invalid("LIBRECHAT_URL", fault.message))?;
-        Ok(Some(ServedRuntime {
-            runtime: Arc::new(librechat),
-            max_concurrent: NonZeroU32::new(self.librechat_max_concurrent),
-            starts_per_minute: NonZeroU32::new(self.librechat_starts_per_minute),
-        }))
+        let login: Arc<dyn LoginStore> = match store {
+            Some(store) => Arc::new(SharedLogin { store: store.clone(), runtime: LibreChat::NAME }),
+            None => Arc::new(UnsharedLogin),
+        };
+        let librechat = LibreChat::new(config, login);
+        librechat.map(Some).map_err(|fault| Error::invalid("LIBRECHAT_URL", fault.message))
     }
 }
 
 impl BotApiSettings {
-    fn runtime(&self) -> Result<Option<ServedRuntime>> {
+    pub fn runtime(&self) -> Result<Option<ServedRuntime>> {
         let refuse = |message: &str| Error::invalid("BOT_API_URL", message);
         match (&self.bot_api_url, &self.bot_api_key) {
             (None, None) => Ok(None),

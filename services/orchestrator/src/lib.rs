@@ -7,6 +7,7 @@ pub mod api;
 mod built_in;
 pub mod chat;
 pub mod cli;
+mod doctor;
 pub mod inngest;
 mod retention;
 pub mod schedules;

@@ -2,6 +2,7 @@
 //! careful as it is.
 
 mod attach;
+mod checkup;
 mod content;
 mod control;
 mod frames;
@@ -25,6 +26,7 @@ use serde::Deserialize;
 use url::Url;
 use uuid::Uuid;
 
+pub use self::checkup::Checkup;
 use self::http::{Http, LIBRECHAT};
 use self::login::Login;
 use self::start::StartGate;

@@ -20,6 +20,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use fetch::is_public;
 pub use knowledge::Compaction;
 use outside::OutsideServers;
 pub use repo::{Phase, ROUTING_TABLE, RoutingTable, WRITING_TOOLS, writes_to_repo};

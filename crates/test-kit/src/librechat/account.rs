@@ -21,6 +21,7 @@ const BAN_INTERVAL: usize = 20;
 
 pub(super) struct Account {
     pub(super) token_seconds: u64,
+    pub(super) uses_memories: bool,
     /// With the time at which each expires.
     tokens: HashMap<String, Instant>,
     cookies: HashSet<String>,
@@ -33,6 +34,7 @@ impl Account {
     pub(super) fn new() -> Self {
         Self {
             token_seconds: 900,
+            uses_memories: false,
             tokens: HashMap::new(),
             cookies: HashSet::new(),
             scores: HashMap::new(),
@@ -171,6 +173,12 @@ pub(super) async fn refresh(State(world): State<Shared>, headers: HeaderMap) -> 
         Some(cookie) if world.account.cookies.remove(cookie) => world.account.open_session(),
         Some(_) => (StatusCode::UNAUTHORIZED, "Refresh token expired or not found").into_response(),
     }
+}
+
+pub(super) async fn user(State(world): State<Shared>) -> Response {
+    let memories = world.lock().account.uses_memories;
+    let user = json!({"id": ScriptedLibreChat::USER_ID, "personalization": {"memories": memories}});
+    reply(StatusCode::OK, &user)
 }
 
 fn banned() -> Response {

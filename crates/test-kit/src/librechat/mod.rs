@@ -110,8 +110,26 @@ impl ScriptedLibreChat {
             name: name.to_owned(),
             script: Arc::new(move |run| script(run).boxed()),
             runs: 0,
+            tools: None,
         });
         id
+    }
+
+    /// Makes the account an editor of the agent, who sees that it has these tools.
+    pub fn set_tools(&self, id: &str, tools: &[&str]) {
+        if let Some(agent) = self.world.lock().agents.iter_mut().find(|agent| agent.id == id) {
+            agent.tools = Some(tools.iter().map(ToString::to_string).collect());
+        }
+    }
+
+    /// The account's "Reference saved memories". Unlike in LibreChat, it begins as off.
+    pub fn set_memories(&self, is_on: bool) {
+        self.world.lock().account.uses_memories = is_on;
+    }
+
+    /// Bans the account for good.
+    pub fn ban(&self) {
+        self.world.lock().record.bans += 1;
     }
 
     pub fn remove_agent(&self, id: &str) {

@@ -23,7 +23,9 @@ pub(super) fn router(world: Shared) -> Router {
     Router::new()
         .route("/api/auth/login", post(account::login))
         .route("/api/auth/refresh", post(account::refresh))
+        .route("/api/user", get(account::user))
         .route("/api/agents", get(agents))
+        .route("/api/agents/{agent}/expanded", get(expanded_agent))
         .route("/api/agents/chat/agents", post(start))
         .route("/api/agents/chat/stream/{conversation}", get(stream))
         .route("/api/agents/chat/status/{conversation}", get(status))
@@ -65,6 +67,15 @@ async fn agents(State(world): State<Shared>, Query(paging): Query<Paging>) -> Re
     let page = page.map(|agent| json!({"id": agent.id, "name": agent.name, "description": null}));
     let after = (first + limit < world.agents.len()).then(|| (first + limit).to_string());
     ok(&json!({"data": page.collect::<Value>(), "has_more": after.is_some(), "after": after}))
+}
+
+async fn expanded_agent(State(world): State<Shared>, Path(id): Path<String>) -> Response {
+    let world = world.lock();
+    match world.agents.iter().find(|agent| agent.id == id).map(|agent| &agent.tools) {
+        Some(Some(tools)) => ok(&json!({"id": id, "tools": tools})),
+        Some(None) => error(StatusCode::FORBIDDEN, "Forbidden"),
+        None => error(StatusCode::NOT_FOUND, "Not Found"),
+    }
 }
 
 #[derive(Deserialize)]

@@ -48,6 +48,8 @@ pub(super) struct Agent {
     pub(super) name: String,
     pub(super) script: Arc<dyn Fn(Run) -> BoxFuture<'static, ()> + Send + Sync>,
     pub(super) runs: usize,
+    /// `None` if the account may only view the agent.
+    pub(super) tools: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

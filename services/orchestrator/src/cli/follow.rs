@@ -49,7 +49,7 @@ pub(super) async fn follow(
 }
 
 /// Resumes through cut streams and restarts, and returns the job once it has ended.
-pub(super) async fn until_ended(client: &Client, id: &str, describe: Describe) -> Result<Value> {
+pub(crate) async fn until_ended(client: &Client, id: &str, describe: Describe) -> Result<Value> {
     let (mut last_step, mut out_of_reach_since) = (0, None);
     loop {
         match read_stream(client, id, &mut last_step, describe).await {

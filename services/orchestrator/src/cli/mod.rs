@@ -17,8 +17,10 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 use service_kit::CancellationToken;
 
 pub use self::client::{Client, ClientSettings};
+pub(crate) use self::follow::until_ended;
 pub use self::init::write_starter_repo;
 pub use self::output::{Table, cell, print, printable};
+use crate::doctor::Doctor;
 use crate::serve::serve;
 use crate::{NAME, Settings};
 
@@ -36,6 +38,8 @@ pub enum Command {
     Serve(Box<Settings>),
     /// Write the starter repo to a folder, overwriting nothing
     Init(init::Init),
+    /// Check an installation, with the service's own settings. Exits with 1 if it finds a fault
+    Doctor(Box<Doctor>),
     /// Talk with the bots, and answer their gates
     Chat(chat::Chat),
     /// List the agents, or show a bot's resolved prompt
@@ -53,6 +57,7 @@ pub enum Command {
 pub async fn run(cli: Cli, stop: CancellationToken) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Init(command) => command.run().map(|()| ExitCode::SUCCESS),
+        Command::Doctor(command) => interruptible(&stop, Box::pin(command.run())).await,
         Command::Chat(command) => Box::pin(command.run(&stop)).await,
         Command::Bots(command) => interruptible(&stop, command.run()).await,
         Command::Run(command) => Box::pin(command.run(&stop)).await,

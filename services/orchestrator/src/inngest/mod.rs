@@ -118,9 +118,18 @@ impl Endpoint {
         Ok(Self { server, keys, url, is_exposed, http: outbox::http_client()? })
     }
 
+    fn is_on(&self) -> bool {
+        !self.keys.is_empty() || self.server.is_dev()
+    }
+
+    /// What to set, if the route is on and Inngest cannot be told where it is.
+    pub(crate) fn missing_address(&self) -> Option<&'static str> {
+        (self.is_on() && self.url.is_none()).then_some(sync::NO_ADDRESS)
+    }
+
     /// Also keeps Inngest's list of functions up to date.
     pub(crate) fn start(self, app: App) -> Router {
-        if self.keys.is_empty() && !self.server.is_dev() {
+        if !self.is_on() {
             let cure = "Inngest is off. Set INNGEST_SIGNING_KEY, or INNGEST_DEV for a dev server.";
             return Router::new()
                 .route(PATH, any(async move || Problem::new(StatusCode::NOT_FOUND, cure)));

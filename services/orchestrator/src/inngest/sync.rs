@@ -15,7 +15,7 @@ use super::functions::Function;
 use super::{APP_ID, Call, Endpoint, Inngest, Reply, SDK, SigningKey, merged};
 
 const SYNC_KIND: &str = "x-inngest-sync-kind";
-const NO_ADDRESS: &str = "Set INNGEST_SERVE_ORIGIN or FORGE_PUBLIC_URL to the address at which \
+pub(super) const NO_ADDRESS: &str = "Set INNGEST_SERVE_ORIGIN or FORGE_PUBLIC_URL to the address at which \
     Inngest reaches the orchestrator.";
 const TURN_DEADLINE: Duration = Duration::from_secs(15);
 const MAX_ANSWER_BYTES: usize = 64 * 1024;

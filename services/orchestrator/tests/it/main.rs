@@ -6,6 +6,7 @@ mod bot_api;
 mod built_in;
 mod cli;
 mod contract;
+mod doctor;
 mod harness;
 mod inngest;
 mod jobs;

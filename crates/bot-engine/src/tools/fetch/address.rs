@@ -80,7 +80,8 @@ impl Resolve for AddressGuard {
     }
 }
 
-fn is_public(address: IpAddr) -> bool {
+/// Whether the address is on the open internet.
+pub fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => is_public_v4(address),
         IpAddr::V6(address) => is_public_v6(address),

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use self::address::AddressGuard;
+pub use self::address::is_public;
 use super::{Page, ToolSettingsError};
 use crate::ToolContext;
 use crate::model::root_cause;

@@ -1,7 +1,7 @@
 //! Schedules: files in the repo that start a job at each slot of a cron expression.
 //!
-//! Every replica runs the same clock, and none leads. For each slot it decides ([`agenda`]), records
-//! the decision unless another replica has got in first, and only then spawns ([`tend`]). The
+//! Every replica runs the same clock, and none leads. For each slot it decides (`agenda`), records
+//! the decision unless another replica has got in first, and only then spawns (`tend`). The
 //! spawn's idempotency key names the slot, so any replica may repeat it after a kill.
 
 mod agenda;

@@ -1,7 +1,7 @@
 //! The dashboard at `/ui`.
 //!
 //! Each page is rendered whole on the server, from Postgres, so it shows the jobs of every service
-//! and replica. Each action is a form. The script only fetches a page again when [`live`] says so,
+//! and replica. Each action is a form. The script only fetches a page again when `live` says so,
 //! and merges it into the one on the screen.
 
 pub mod access;

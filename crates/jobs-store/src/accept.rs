@@ -5,13 +5,16 @@ use std::num::{NonZeroU32, NonZeroU64};
 use serde_json::Value;
 use sqlx::{PgConnection, PgExecutor};
 
+use crate::batch::{MAX_ROWS, Row};
+use crate::insert::Insert;
 use crate::store::{POOL_SIZE, bigint};
-use crate::{JobId, Owner, PlannedAttempt, ReplicaId, Result, SEND_WINDOW, Store, Ties, tree};
+use crate::{JobId, Owner, PlannedAttempt, ReplicaId, Result, Store, Ties, tree};
 
 /// The first half of the key of the advisory lock on an owner's open jobs.
 const OWNER_LOCK_CLASS: i32 = 0x466F_7202;
-/// More accepts than can be in flight at once. An owner with this much room needs no lock.
-const RACING_ACCEPTS: i64 = 8 * POOL_SIZE as i64;
+/// As many accepts as three other replicas can have in flight. An owner with this much room needs
+/// no lock.
+const RACING_ACCEPTS: i64 = 3 * (MAX_ROWS as i64 + POOL_SIZE as i64);
 
 /// No text in it may hold a NUL.
 #[derive(Debug, Clone)]
@@ -103,14 +106,13 @@ impl Store {
         limits: &Limits,
         starter: Option<ReplicaId>,
     ) -> Result<Acceptance> {
-        self.bounded(async {
-            if job.parent.is_none() && job.ties.is_empty() {
-                let insert =
-                    Insert { job, limits, starter, ancestors: &[], max_open: limits.sure_room() };
-                if let Some(acceptance) = insert.run(&self.pool).await? {
-                    return Ok(acceptance);
-                }
+        if job.parent.is_none() && job.ties.is_empty() {
+            let insert = Insert::new(job, &[], limits, limits.sure_room(), starter);
+            if let Some(acceptance) = self.inserts.submit(self, insert).await? {
+                return Ok(acceptance);
             }
+        }
+        self.bounded(async {
             // Callers repeat themselves most when Forge is slow, so a repeat queues for no lock.
             if let Some(answer) = answer_repeat(&self.pool, job).await? {
                 return Ok(answer);
@@ -143,12 +145,11 @@ async fn accept_under_lock(
         None => Ok(Vec::new()),
     };
     if let Ok(ancestors) = &ancestors {
-        let insert = Insert { job, limits, starter, ancestors, max_open: limits.sure_room() };
-        let mut acceptance = insert.run(&mut *connection).await?;
+        let insert = |max_open| Insert::new(job, ancestors, limits, max_open, starter);
+        let mut acceptance = insert(limits.sure_room()).run_alone(connection).await?;
         if let (None, Some(limit)) = (&acceptance, limits.open_jobs) {
             lock_owner(connection, &job.owner).await?;
-            let insert = Insert { max_open: Some(limit.get().into()), ..insert };
-            acceptance = insert.run(&mut *connection).await?;
+            acceptance = insert(Some(limit.get().into())).run_alone(connection).await?;
         }
         if let Some(acceptance) = acceptance {
             let is_tied = crate::ties::tie(connection, job).await?;
@@ -233,88 +234,4 @@ async fn explain_refusal(
         .open_jobs
         .filter(|_| !is_busy)
         .map_or(Refusal::ConversationBusy, Refusal::TooManyOpenJobs))
-}
-
-struct Insert<'a> {
-    job: &'a NewJob,
-    limits: &'a Limits,
-    starter: Option<ReplicaId>,
-    ancestors: &'a [String],
-    max_open: Option<i64>,
-}
-
-impl Insert<'_> {
-    /// `None` if a limit or a unique key stood in the way.
-    async fn run(&self, executor: impl PgExecutor<'_>) -> sqlx::Result<Option<Acceptance>> {
-        let NewJob { labels, attempt, parent, idempotency, .. } = self.job;
-        let is_live = sqlx::query_scalar!(
-            r#"WITH admission AS (
-                SELECT $1::int IS NOT NULL AND EXISTS (
-                    SELECT FROM "RuntimeLimit"
-                    WHERE "name" = $3 AND "concurrent" IS NULL AND "perMinute" IS NULL AND NOT "paused"
-                ) AS live
-            ), job AS (
-                INSERT INTO "AgentJob" (
-                    "id", "runtime", "botId", "taskPrompt", "owner", "title", "department", "project",
-                    "phase", "workProduct", "metadata", "parentJobId", "ancestors", "detached",
-                    "idempotencyKey", "fingerprint", "maxTokens", "spec", "conversationId",
-                    "activity", "replicaId", "startedAt", "sendBy", "dueAt", "turn"
-                )
-                SELECT $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
-                    $19::text::json, $20,
-                    CASE WHEN live THEN 'thinking' ELSE 'queued' END,
-                    CASE WHEN live THEN $1 END,
-                    CASE WHEN live THEN now() END,
-                    CASE WHEN live THEN now() + make_interval(secs => $26) END,
-                    CASE WHEN NOT live THEN now() END,
-                    CASE WHEN live THEN 0 ELSE greatest(
-                        1,
-                        (SELECT min("turn") FROM "AgentJob"
-                            WHERE "runtime" = $3 AND "dueAt" IS NOT NULL AND "turn" > 0),
-                        (SELECT max("turn") + 1 FROM "AgentJob" WHERE "owner" = $6 AND "completedAt" IS NULL)
-                    ) END
-                FROM admission
-                WHERE ($24::bigint IS NULL
-                        OR (SELECT count(*) FROM "AgentJob" WHERE "owner" = $6 AND "completedAt" IS NULL) < $24)
-                    AND NOT EXISTS (SELECT FROM "UsageToday" WHERE "owner" = $6 AND "tokens" >= $25)
-                ON CONFLICT DO NOTHING
-                RETURNING "startedAt"
-            )
-            INSERT INTO "JobAttempt" (
-                "jobId", "number", "runtime", "botId", "conversationId", "parentId", "requestId",
-                "responseId", "startedAt"
-            )
-            SELECT $2, 1, $3, $4, $20, $21, $22, $23, "startedAt" FROM job
-            RETURNING "startedAt" IS NOT NULL AS "live!""#,
-            self.starter.map(|id| id.0),
-            self.job.id.as_str(),
-            attempt.runtime,
-            attempt.bot_id,
-            self.job.task,
-            self.job.owner.as_str(),
-            labels.title,
-            labels.department,
-            labels.project,
-            labels.phase,
-            labels.work_product,
-            self.job.metadata,
-            parent.as_ref().map(|parent| parent.id.as_str()),
-            self.ancestors,
-            parent.as_ref().is_some_and(|parent| parent.detached),
-            idempotency.as_ref().map(|idempotency| idempotency.key.as_str()),
-            idempotency.as_ref().map(|idempotency| idempotency.fingerprint.as_slice()),
-            self.job.max_tokens.map(bigint),
-            self.job.spec,
-            attempt.conversation_id,
-            attempt.parent_id,
-            attempt.request_id,
-            attempt.response_id,
-            self.max_open,
-            self.limits.daily_tokens.map(|limit| bigint(limit.get())),
-            SEND_WINDOW.as_secs_f64(),
-        )
-        .fetch_optional(executor)
-        .await?;
-        Ok(is_live.map(|is_live| if is_live { Acceptance::Live } else { Acceptance::Queued }))
-    }
 }

@@ -7,10 +7,15 @@ use monitor_core::{Activity, Ledger};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sqlx::PgConnection;
 use uuid::Uuid;
 
+use crate::batch::{Row, in_order};
 use crate::store::{int, name_of, named};
 use crate::{JobId, Labels, Owner, Result, Store, Timestamp, storable};
+
+/// A longer page is read by itself, so that it keeps no other reader waiting.
+const MAX_SHARED_PAGE: u32 = 16 * 1024;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -141,27 +146,36 @@ impl FromStr for Cursor {
     }
 }
 
-impl Store {
-    pub async fn job(&self, id: &JobId, page: ResultPage) -> Result<Option<Job>> {
-        let query = sqlx::query!(
-            r#"SELECT "owner", "ancestors", "detached", "childCount" AS child_count, "runtime", "botId" AS bot_id,
+pub(crate) struct Read {
+    id: JobId,
+    page: ResultPage,
+}
+
+impl Row for Read {
+    type Answer = Job;
+
+    async fn run(connection: &mut PgConnection, rows: &[Self]) -> sqlx::Result<Vec<Option<Job>>> {
+        let ids: Vec<_> = rows.iter().map(|row| row.id.clone()).collect();
+        let (offsets, lengths): (Vec<_>, Vec<_>) =
+            rows.iter().map(|row| (int(row.page.offset), int(row.page.length))).unzip();
+        let found = sqlx::query!(
+            r#"SELECT place AS "place!", "id" AS "id: JobId", "owner", "ancestors", "detached",
+                "childCount" AS child_count, "runtime", "botId" AS bot_id,
                 "title", "department", "project", "phase", "workProduct" AS work_product, "metadata", "status",
                 "activity", "createdAt" AS created_at, "startedAt" AS started_at, "completedAt" AS completed_at,
                 "conversationId" AS conversation_id, "retryCount" AS retry_count, "ledger"::text AS "ledger!",
-                substr("result", least($2, "resultChars") + 1, least($3, "resultChars")) AS result,
+                substr("result", least(start, "resultChars") + 1, least(length, "resultChars")) AS result,
                 "resultChars" AS result_chars,
-                CASE WHEN $2 = 0 AND $3 > 0 THEN "resultValue"::text END AS result_value,
+                CASE WHEN start = 0 AND length > 0 THEN "resultValue"::text END AS result_value,
                 "error", "unheardAt" IS NOT NULL AS "unheard!"
-            FROM "AgentJob" WHERE "id" = $1"#,
-            id.as_str(),
-            int(page.offset),
-            int(page.length),
-        );
-        let Some(row) = self.bounded(query.fetch_optional(&self.pool)).await? else {
-            return Ok(None);
-        };
-        Ok(Some(Job {
-            id: id.clone(),
+            FROM unnest($1::text[], $2::int[], $3::int[]) WITH ORDINALITY AS asked(job, start, length, place),
+                LATERAL (SELECT * FROM "AgentJob" WHERE "id" = job OFFSET 0) job"#,
+            &ids as &[JobId],
+            &offsets,
+            &lengths,
+        )
+        .try_map(|row| Ok((row.place, Job {
+            id: row.id,
             owner: row.owner.into(),
             ancestors: row.ancestors.into_iter().map(JobId::from).collect(),
             detached: row.detached,
@@ -176,7 +190,7 @@ impl Store {
                 work_product: row.work_product,
             },
             metadata: row.metadata,
-            status: named(&row.status)?,
+            status: named(&row.status).map_err(|error| sqlx::Error::Decode(error.into()))?,
             activity: row.activity.and_then(|activity| named(&activity).ok()),
             created_at: row.created_at,
             started_at: row.started_at,
@@ -189,7 +203,20 @@ impl Store {
             result_value: row.result_value.and_then(|value| serde_json::from_str(&value).ok()),
             error: row.error,
             unheard: row.unheard,
-        }))
+        })))
+        .fetch_all(connection)
+        .await?;
+        Ok(in_order(&(1..).take(rows.len()).collect::<Vec<_>>(), found))
+    }
+}
+
+impl Store {
+    pub async fn job(&self, id: &JobId, page: ResultPage) -> Result<Option<Job>> {
+        let read = Read { id: id.clone(), page };
+        if page.length <= MAX_SHARED_PAGE {
+            return self.reads.submit(self, read).await;
+        }
+        self.bounded(async { read.run_alone(&mut *self.pool.acquire().await?).await }).await
     }
 
     /// A job's task and the JSON of its spec, which are too large to read with the rest.

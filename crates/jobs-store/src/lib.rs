@@ -5,9 +5,11 @@
 
 mod accept;
 mod attempt;
+mod batch;
 mod budget;
 mod checkpoint;
 mod claim;
+mod close;
 mod conclude;
 mod conversations;
 mod error;
@@ -15,6 +17,7 @@ mod gauges;
 mod hints;
 mod ids;
 mod inspection;
+mod insert;
 mod job;
 mod journal;
 mod knowledge;

@@ -11,6 +11,10 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
 
+use crate::batch::Queue;
+use crate::close::Close;
+use crate::insert::Insert;
+use crate::job::Read;
 use crate::{Error, Result};
 
 pub(crate) const POOL_SIZE: u32 = 10;
@@ -30,6 +34,9 @@ const SESSION_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'; 
 pub struct Store {
     pub(crate) pool: PgPool,
     last_timeout: Arc<Mutex<Option<Instant>>>,
+    pub(crate) inserts: Arc<Queue<Insert>>,
+    pub(crate) closes: Arc<Queue<Close>>,
+    pub(crate) reads: Arc<Queue<Read>>,
 }
 
 impl Store {
@@ -64,7 +71,13 @@ impl Store {
                 )
             })
             .connect_lazy_with(options);
-        Ok(Self { pool, last_timeout })
+        Ok(Self {
+            pool,
+            last_timeout,
+            inserts: Arc::default(),
+            closes: Arc::default(),
+            reads: Arc::default(),
+        })
     }
 
     /// Safe to run from several replicas at once, and from a release older than the schema.

@@ -1,4 +1,7 @@
-//! Orders candidates. A ranking is a list of their numbers, the best first.
+//! Orders candidates by the sum of several scores, each from 0 to 1.
+//!
+//! Ranks are not what is summed: the best of several chance matches on words would then weigh as
+//! much as the best match on meaning.
 
 use forge_repo::{stem, words};
 
@@ -7,12 +10,10 @@ use super::Hit;
 /// BM25's usual constants.
 const SATURATION: f32 = 1.2;
 const LENGTH_WEIGHT: f32 = 0.75;
-/// Reciprocal rank fusion's usual constant.
-const RANK_DAMPING: f32 = 60.0;
 
 /// BM25 among the candidates alone, since the scores of two indexes cannot be compared.
-/// Those that share no word with the query are left out.
-pub(super) fn by_words(query: &str, hits: &[Hit]) -> Vec<usize> {
+/// Each is a share of the most that the query could score.
+pub(super) fn by_words(query: &str, hits: &[Hit]) -> Vec<f32> {
     let mut terms: Vec<_> = words(query).map(|word| stem(&word).to_owned()).collect();
     terms.sort_unstable();
     terms.dedup();
@@ -31,28 +32,51 @@ pub(super) fn by_words(query: &str, hits: &[Hit]) -> Vec<usize> {
     let total = hits.len() as f32;
     let mean_length = lengths.iter().sum::<f32>().max(1.0) / total;
     let mut scores = vec![0.0_f32; hits.len()];
+    let mut most = f32::MIN_POSITIVE;
     for counts in counts {
         let holders = counts.iter().filter(|&&count| count > 0.0).count() as f32;
         let rarity = ((total - holders + 0.5) / (holders + 0.5)).ln_1p();
+        most += rarity;
         for ((score, count), length) in scores.iter_mut().zip(counts).zip(&lengths) {
             let damping = SATURATION * (1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * length / mean_length);
             *score += rarity * count / (count + damping);
         }
     }
-    best_first(scores.into_iter().enumerate().filter(|(_, score)| *score > 0.0))
+    scores.into_iter().map(|score| score / most).collect()
 }
 
-/// Reciprocal rank fusion of `count` candidates. One that is in no ranking comes last.
-pub(super) fn fuse(count: usize, rankings: &[Vec<usize>]) -> Vec<usize> {
-    let mut scores = vec![0.0; count];
-    for (rank, &number) in rankings.iter().flat_map(|ranking| ranking.iter().enumerate()) {
-        scores[number] += 1.0 / (RANK_DAMPING + rank as f32);
+/// Stretches figures to lie from 0 to 1, since each model's cosines have a range of their own.
+/// A candidate without one gets 0.
+pub(super) fn stretched(figures: &[Option<f32>]) -> Vec<f32> {
+    let known = || figures.iter().flatten().copied();
+    let (low, high) = (known().fold(f32::MAX, f32::min), known().fold(f32::MIN, f32::max));
+    let stretch = |figure| if high > low { (figure - low) / (high - low) } else { 1.0 };
+    figures.iter().map(|figure| figure.map_or(0.0, stretch)).collect()
+}
+
+/// The numbers of `count` candidates, the best first.
+pub(super) fn best_first(count: usize, scores: &[Vec<f32>]) -> Vec<usize> {
+    let total = |number: usize| scores.iter().map(|scores| scores[number]).sum::<f32>();
+    let mut order: Vec<_> = (0..count).collect();
+    order.sort_by(|&a, &b| total(b).total_cmp(&total(a)));
+    order
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::knowledge::Origin;
+
+    #[test]
+    fn a_chance_word_does_not_outweigh_meaning() {
+        let hits = ["Pay is due at noon", "Dogs are welcome"].map(|text| Hit {
+            origin: Origin::Ingested,
+            source: String::new(),
+            heading: String::new(),
+            text: text.into(),
+        });
+        let scores = [by_words("pets at work", &hits), stretched(&[Some(0.1), Some(0.4)])];
+        assert_eq!(best_first(2, &scores[..1]), [0, 1]);
+        assert_eq!(best_first(2, &scores), [1, 0]);
     }
-    best_first(scores.into_iter().enumerate())
-}
-
-pub(super) fn best_first(scores: impl Iterator<Item = (usize, f32)>) -> Vec<usize> {
-    let mut scores: Vec<_> = scores.collect();
-    scores.sort_by(|a, b| b.1.total_cmp(&a.1));
-    scores.into_iter().map(|(number, _)| number).collect()
 }

@@ -109,18 +109,19 @@ impl Knowledge {
         let stored = self.store.passages(shelf, &ids).await?;
         hits.extend(stored.iter().map(Hit::from));
 
-        let mut rankings = vec![ranking::by_words(query, &hits)];
+        let mut scores = vec![ranking::by_words(query, &hits)];
         if from_repo.engine == Engine::Typesense {
             // It may have matched on meaning, which a ranking by words would lose.
-            rankings.push((0..in_repo).collect());
+            let places = (0..hits.len()).map(|rank| (rank < in_repo).then_some(-(rank as f32)));
+            scores.push(ranking::stretched(&places.collect::<Vec<_>>()));
         }
         let mode = if nearness.is_some() { SearchMode::Hybrid } else { SearchMode::FullText };
         if let Some(Nearness { stored: nearest, repo, .. }) = nearness {
-            let place = |id| Some(in_repo + stored.iter().position(|passage| passage.id == id)?);
-            let nearest = nearest.into_iter().filter_map(|(id, score)| Some((place(id)?, score)));
-            rankings.push(ranking::best_first(repo.into_iter().enumerate().chain(nearest)));
+            let cosine = |id| nearest.iter().find(|near| near.0 == id).map(|near| near.1);
+            let cosines = repo.into_iter().map(Some).chain(stored.iter().map(|it| cosine(it.id)));
+            scores.push(ranking::stretched(&cosines.collect::<Vec<_>>()));
         }
-        let order = ranking::fuse(hits.len(), &rankings);
+        let order = ranking::best_first(hits.len(), &scores);
         let hits = order.into_iter().map(|number| hits[number].clone()).collect();
         Ok((SearchResults { hits, mode, warnings }, stored))
     }

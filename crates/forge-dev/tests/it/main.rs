@@ -1,5 +1,7 @@
 //! Tests of the `forge-dev` program, and of several services together.
 
+#![allow(clippy::unwrap_used, reason = "a failed unwrap is a failed test")]
+
 mod architecture;
 mod chaos;
 mod local;

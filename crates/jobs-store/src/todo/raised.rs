@@ -66,7 +66,7 @@ impl Store {
             settle(&mut transaction, &prefix, cause.as_slice()).await?;
             if let Some((_, description)) = pending {
                 let todo = about_job(&mut transaction, job, TodoKind::Approval).await?;
-                let blocker = format!("The agent waits for approval: {description}");
+                let blocker = description.to_owned();
                 raise(&mut transaction, &NewTodo { owner: Owner::operator(), blocker, cause, ..todo }).await?;
             }
             transaction.commit().await

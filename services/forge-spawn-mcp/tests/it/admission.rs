@@ -97,22 +97,24 @@ async fn owners_take_turns() {
 }
 
 #[tokio::test]
-async fn limits_that_are_set_too_high_are_learned_without_a_ban() {
+async fn limits_that_are_set_too_high_are_learned_from_one_refusal() {
     let forge = Setup::stock()
         .set("LIBRECHAT_MAX_CONCURRENT", 0)
         .set("LIBRECHAT_STARTS_PER_MINUTE", 0)
         .start()
         .await;
     let latch = forge.held_agent("Worker", "Done.");
-    let jobs = join_all((0..12).map(|_| forge.spawn("Worker", json!({})))).await;
+    let spawn = |jobs| join_all((0..jobs).map(|_| forge.spawn("Worker", json!({}))));
+    let mut jobs = spawn(3).await;
 
     let learned = r#"SELECT "name" FROM "RuntimeLimit" WHERE "concurrent" = 2"#;
     test_kit::eventually("the limit is learned", async || forge.sql(learned).await.pop()).await;
+    jobs.extend(spawn(22).await);
     latch.cancel();
     for job in &jobs {
         assert_ended(&forge.ended(job).await, "completed", 0);
     }
-    assert_eq!(forge.chat.record().bans, 0);
+    assert_eq!(forge.chat.record().violations, 1);
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use crate::mail::SeenReport;
 use crate::turn::{OpenCall, Turn};
 use crate::{
     Approval, Assignment, Entry, Ledger, Mail, Moment, Policy, Rule, RunEvent, Step, ToolCall,
-    Work, clip, prompt,
+    Usage, Work, clip, prompt,
 };
 
 /// Text is not stored token by token, but the last words of a long answer should not go stale.
@@ -240,13 +240,29 @@ impl Monitor {
         if !work.answer.is_empty() {
             turn.replace_words(&work.answer);
         }
-        if work.usage.total_tokens() > turn.reported_usage.total_tokens() {
-            let model_calls = work.usage.model_calls.max(turn.reported_usage.model_calls);
-            turn.reported_usage = crate::Usage { model_calls, ..work.usage };
-            self.unsaved = true;
-        }
+        self.catch_up_on_usage(now, work.usage);
         if grew || self.ledger.journal_length > length_before {
             self.progress(now);
+        }
+    }
+
+    fn catch_up_on_usage(&mut self, now: Moment, total: Usage) {
+        let known = self.turn().reported_usage;
+        if total.total_tokens() <= known.total_tokens() {
+            return;
+        }
+        self.turn().reported_usage =
+            Usage { model_calls: total.model_calls.max(known.model_calls), ..total };
+        self.unsaved = true;
+        // The calls that nobody watched are one step, so that the journal adds up to the total.
+        if !total.estimated {
+            let usage = Usage {
+                input_tokens: total.input_tokens.saturating_sub(known.input_tokens),
+                output_tokens: total.output_tokens.saturating_sub(known.output_tokens),
+                model_calls: total.model_calls.saturating_sub(known.model_calls),
+                estimated: false,
+            };
+            self.record(now, Step::ModelCall { model: "unknown".into(), usage });
         }
     }
 

@@ -38,6 +38,10 @@ impl Http {
         self.client.get([&self.api, path].concat())
     }
 
+    pub(super) fn patch(&self, path: &str) -> RequestBuilder {
+        self.client.patch([&self.api, path].concat())
+    }
+
     pub(super) fn post(&self, path: &str) -> RequestBuilder {
         self.client.post([&self.api, path].concat())
     }

@@ -23,6 +23,7 @@ use monitor_core::Fault;
 use reqwest::{RequestBuilder, Response, StatusCode};
 use secrecy::SecretString;
 use serde::Deserialize;
+use tokio::sync::OnceCell;
 use url::Url;
 use uuid::Uuid;
 
@@ -59,7 +60,13 @@ impl LibreChat {
         let http = Http::new(&config.url)?;
         let login = Login::new(http.clone(), config, store);
         let aborts_can_miss = AtomicBool::new(true);
-        Ok(Self(Arc::new(Client { http, login, gate: StartGate::new(), aborts_can_miss })))
+        Ok(Self(Arc::new(Client {
+            http,
+            login,
+            gate: StartGate::new(),
+            memory_off: OnceCell::new(),
+            aborts_can_miss,
+        })))
     }
 }
 
@@ -111,6 +118,8 @@ struct Client {
     http: Http,
     login: Login,
     gate: StartGate,
+    /// Set once this process has asked for the account's memory to be off.
+    memory_off: OnceCell<()>,
     aborts_can_miss: AtomicBool,
 }
 

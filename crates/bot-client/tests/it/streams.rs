@@ -164,9 +164,18 @@ async fn an_answer_of_five_megabytes_arrives_whole() {
 }
 
 #[tokio::test]
+async fn the_accounts_memory_is_off_before_any_run_starts() {
+    let h = Harness::with(Options::default()).await;
+    h.chat.set_memories(true);
+    assert!(h.runtime.checkup().await.unwrap().uses_memories);
+    read_all(h.watch_script(async |run| run.say("Done.")).await.1).await;
+    assert!(!h.runtime.checkup().await.unwrap().uses_memories);
+}
+
+#[tokio::test]
 async fn a_watched_run_costs_two_requests_and_no_new_connection() {
     let h = Harness::with(Options { keep_history: false, ..Options::default() }).await;
-    h.runtime.directory().await.unwrap();
+    read_all(h.watch_script(async |run| run.say("Done.")).await.1).await;
     let before = h.chat.record();
     for _ in 0..20 {
         read_all(h.watch_script(async |run| run.say("Done.")).await.1).await;

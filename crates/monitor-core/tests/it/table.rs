@@ -224,6 +224,11 @@ fn usage_adds_up_across_attempts_and_is_estimated_where_none_is_reported() {
         stored: true,
     });
     assert_eq!(job.ledger().usage(), Usage { model_calls: 2, ..usage });
+    let unseen = Usage { input_tokens: 10, output_tokens: 5, ..Usage::default() };
+    assert_eq!(
+        job.monitor.journal()[3].step,
+        Step::ModelCall { model: "unknown".into(), usage: unseen }
+    );
 
     job.begin();
     job.see(RunEvent::Reasoning("x".repeat(400)));

@@ -181,6 +181,12 @@ pub(super) async fn user(State(world): State<Shared>) -> Response {
     reply(StatusCode::OK, &user)
 }
 
+pub(super) async fn set_memories(State(world): State<Shared>, Json(body): Json<Value>) -> Response {
+    let memories = body["memories"] != false;
+    world.lock().account.uses_memories = memories;
+    reply(StatusCode::OK, &json!({"updated": true, "preferences": {"memories": memories}}))
+}
+
 fn banned() -> Response {
     let message = "Your account has been temporarily banned due to violations of our service.";
     reply(StatusCode::FORBIDDEN, &json!({"message": message}))

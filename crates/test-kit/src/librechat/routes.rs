@@ -24,6 +24,7 @@ pub(super) fn router(world: Shared) -> Router {
         .route("/api/auth/login", post(account::login))
         .route("/api/auth/refresh", post(account::refresh))
         .route("/api/user", get(account::user))
+        .route("/api/memories/preferences", axum::routing::patch(account::set_memories))
         .route("/api/agents", get(agents))
         .route("/api/agents/{agent}/expanded", get(expanded_agent))
         .route("/api/agents/chat/agents", post(start))

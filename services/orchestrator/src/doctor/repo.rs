@@ -45,7 +45,7 @@ pub(super) async fn check(
         if let Some(why) = roster.lacks(&schedule.bot) {
             report.fault(
                 format!("{}: {why}", schedule.path),
-                "Give the schedule a `bot` that can run, or set `enabled: false`.",
+                "Mend that, give the schedule a `bot` that can run, or set `enabled: false`.",
             );
         }
     }

@@ -28,7 +28,7 @@ impl Roster<'_> {
         }
         match self.bots.find(name) {
             Ok(_) if self.has_model => None,
-            Ok(_) => Some(format!("bot `{name}` needs a model, and FORGE_MODEL is not set")),
+            Ok(_) => Some(format!("bot `{name}` needs a model: set FORGE_MODEL")),
             Err(fault) if self.bots.claims(name) => Some(fault.message),
             Err(fault) => Some(format!("{}, and no other runtime has that agent", fault.message)),
         }

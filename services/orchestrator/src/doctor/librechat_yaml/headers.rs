@@ -73,7 +73,14 @@ pub(super) fn check(report: &mut Report, entry: &Entry<'_>, keys: Option<&ApiKey
             &format!("Set {WAIT}: '840'."),
         );
     };
-    let (wait, timeout) = (Caller::granted_wait(wait), timeout(&entry.fields["timeout"]));
+    let timeout = match entry.fields.get("timeout").map(Value::as_u64) {
+        None => DEFAULT_TIMEOUT,
+        Some(Some(milliseconds)) => Duration::from_millis(milliseconds),
+        Some(None) => {
+            return fault("`timeout` is not a number", "Give milliseconds, without quotes.");
+        }
+    };
+    let wait = Caller::granted_wait(wait);
     if timeout <= wait {
         fault(
             &format!("LibreChat gives up after {timeout:?}, and Forge may wait for {wait:?}"),
@@ -101,8 +108,4 @@ fn may_hold_key(header: &str, keys: &ApiKeys) -> bool {
         }
         None => is_placeholder(header),
     }
-}
-
-fn timeout(milliseconds: &Value) -> Duration {
-    milliseconds.as_u64().map_or(DEFAULT_TIMEOUT, Duration::from_millis)
 }

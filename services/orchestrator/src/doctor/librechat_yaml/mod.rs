@@ -32,7 +32,8 @@ pub(super) async fn check(report: &mut Report, path: &Path, keys: Option<&ApiKey
     // A snippet in the error could show a key.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let file = serde_saphyr::from_str_with_options::<Value>(text.text(), options);
-    let cure = "Mend the YAML. Indent with spaces, give each key once, and quote a value that begins with {.";
+    let file = file.map_err(|error| format!("it is not valid YAML: {error}"));
+    let cure = "Mend that line. Use plain spaces, give each key once, and quote a value that begins with {.";
     let Some(file) = report.unless_failed(file, cure) else { return };
 
     let servers = file["mcpServers"].as_object().into_iter().flatten();

@@ -131,6 +131,11 @@ async fn each_fault_of_the_yaml_is_named() {
         ),
         ("timeout: 900000", "", &[("gives up after 60s", "timeout: 900000")]),
         ("timeout: 900000", "timeout: 900", &[("gives up after 900ms", "milliseconds")]),
+        (
+            "timeout: 900000",
+            "timeout: '900000'",
+            &[("`timeout` is not a number", "without quotes")],
+        ),
         ("'840'", "840", &[("X-Forge-Wait is not text", "quotes")]),
         ("'840'", "'14m'", &[("not a number", "'840'")]),
         (

@@ -2,24 +2,40 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use axum::extract::State;
+use axum::extract::{Query, State};
 use bot_engine::tools::RoutingTable;
 use forge_repo::{Project, Snapshot, fold};
 use jobs_store::GateKey;
 use maud::{Markup, html};
+use serde::Deserialize;
 
 use super::layout::{Frame, Section};
 use super::reply::Result;
 use super::widgets::{Tone, badge, empty, heading, href, warning};
 use crate::App;
 
-pub(super) async fn page(State(app): State<App>, frame: Frame) -> Result {
+/// The page is fetched again whenever a job changes, so by default it does not grow with the repo.
+/// Projects that wait at a gate are shown beyond this.
+const CARDS_PER_PHASE: usize = 100;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Asked {
+    all: bool,
+}
+
+pub(super) async fn page(
+    State(app): State<App>,
+    frame: Frame,
+    Query(asked): Query<Asked>,
+) -> Result {
+    let shown = if asked.all { usize::MAX } else { CARDS_PER_PHASE };
     let gates = app.supervisor.store().open_gates().await?;
     let gates: HashSet<_> = gates.iter().map(GateKey::cause).collect();
     let content = html! {
         (heading("Projects", "Where each project of the repo stands."))
         @match &app.repo {
-            Some(repo) => (board(&repo.snapshot(), &gates)),
+            Some(repo) => (board(&repo.snapshot(), &gates, shown)),
             None => div.card { (no_repo()) },
         }
     };
@@ -34,7 +50,7 @@ pub(super) fn no_repo() -> Markup {
     empty("Forge has no repo", &advice)
 }
 
-fn board(snapshot: &Snapshot, gates: &HashSet<String>) -> Markup {
+fn board(snapshot: &Snapshot, gates: &HashSet<String>, shown: usize) -> Markup {
     // A phase that the routing table lacks follows those that it has.
     let table = RoutingTable::read(snapshot).ok();
     let mut phases = BTreeMap::<_, Vec<&Project>>::new();
@@ -64,19 +80,29 @@ fn board(snapshot: &Snapshot, gates: &HashSet<String>) -> Markup {
                         h2 { (projects[0].phase.as_deref().unwrap_or("No phase")) }
                         span.muted { (projects.len()) }
                     }
-                    @for project in projects { (card(project, gates)) }
+                    @for (place, project) in projects.iter().enumerate() {
+                        @let waits = waits_at_gate(project, gates);
+                        @if waits || place < shown { (card(project, waits)) }
+                    }
+                    @if projects.len() > shown {
+                        a.more href="/ui/projects?all=true" { "Show all " (projects.len()) }
+                    }
                 }
             }
         }
     }
 }
 
-fn card(project: &Project, gates: &HashSet<String>) -> Markup {
+fn waits_at_gate(project: &Project, gates: &HashSet<String>) -> bool {
     let gate = project.phase.clone().map(|phase| GateKey {
         department: project.department.clone(),
         project: project.name.clone(),
         phase,
     });
+    gate.is_some_and(|gate| gates.contains(&gate.cause()))
+}
+
+fn card(project: &Project, waits_at_gate: bool) -> Markup {
     html! {
         article.card.tile {
             h3 { (project.name) }
@@ -84,7 +110,7 @@ fn card(project: &Project, gates: &HashSet<String>) -> Markup {
                 span { (project.department) }
                 span { a href=(href("/ui/jobs", [("project", project.name.as_str())])) { "Jobs" } }
             }
-            @if gate.is_some_and(|gate| gates.contains(&gate.cause())) {
+            @if waits_at_gate {
                 a href="/ui/todos" { (badge(Tone::Warn, "Waits for approval")) }
             }
             @for problem in &project.warnings { (warning(&problem.cause)) }

@@ -1,7 +1,8 @@
 //! A long history of ended jobs and of todos, for benchmarks, and plain SQL for tests.
 
 use anyhow::Result;
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection};
 
 const JOBS_PER_STATEMENT: u32 = 50_000;
 
@@ -51,7 +52,9 @@ FROM generate_series($1::int, 1, -1) n, LATERAL (SELECT now() - n * interval '5 
 /// to `bot-22` and `Project_0` to `Project_498`. One in ten is a child, 2% failed and 1% were
 /// aborted. Job `n`, counting from the newest, has the idempotency key `key-<n>`.
 pub async fn seed_jobs(database_url: &str, count: u32) -> Result<()> {
-    let mut connection = PgConnection::connect(database_url).await?;
+    let mut connection = connect(database_url).await?;
+    // Skips the checks of foreign keys, which the rows meet by construction.
+    sqlx::raw_sql("SET session_replication_role = replica").execute(&mut connection).await?;
     for first in (1..count + 1).step_by(JOBS_PER_STATEMENT as usize).rev() {
         let last = count.min(first + JOBS_PER_STATEMENT - 1);
         let insert = sqlx::query(INSERT_JOBS).bind(i64::from(first)).bind(i64::from(last));
@@ -64,13 +67,18 @@ pub async fn seed_jobs(database_url: &str, count: u32) -> Result<()> {
 ///
 /// Owners and projects are those of [`seed_jobs`]. A fifth are open, and a third are for agents.
 pub async fn seed_todos(database_url: &str, count: u32) -> Result<()> {
-    let mut connection = PgConnection::connect(database_url).await?;
+    let mut connection = connect(database_url).await?;
     sqlx::query(INSERT_TODOS).bind(i64::from(count)).execute(&mut connection).await?;
     run_sql(database_url, r#"VACUUM ANALYZE "TodoItem", "TodoList""#).await.map(drop)
 }
 
 /// Runs statements, and returns how many rows they read or changed.
 pub async fn run_sql(database_url: &str, statements: &str) -> Result<u64> {
-    let mut connection = PgConnection::connect(database_url).await?;
+    let mut connection = connect(database_url).await?;
     Ok(sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await?.rows_affected())
+}
+
+/// Seeding is slow by nature, so its statements are not logged as slow.
+async fn connect(database_url: &str) -> Result<PgConnection> {
+    Ok(database_url.parse::<PgConnectOptions>()?.disable_statement_logging().connect().await?)
 }

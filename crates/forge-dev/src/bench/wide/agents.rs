@@ -49,7 +49,8 @@ pub(super) fn add_to(chat: &ScriptedLibreChat) {
 pub(super) async fn model() -> ScriptedModel {
     ScriptedModel::start(|request| {
         let answer = request.last_user_text().trim().parse().map_or_else(|_| "Done.".into(), prose);
-        std::future::ready(Reply::text(answer))
+        // The model sends a frame for each word. This leaves one for each paragraph.
+        std::future::ready(Reply::text(answer.replace(' ', "-").replace(".\n", ". \n")))
     })
     .await
 }

@@ -36,6 +36,8 @@ pub(super) enum Call {
     Socket(&'static str),
     /// The arguments of `orchestrator`, then perhaps ` < ` and its input.
     Cli(&'static str),
+    /// A call that cannot be repeated. Forge sends LibreChat only ten messages and approvals a minute.
+    Once(&'static Call),
 }
 
 impl Call {
@@ -69,6 +71,7 @@ impl Call {
             }
             Self::Socket(request) => last_message(forge, values.fill(request)).await?,
             Self::Cli(line) => output(forge, values, line).await?,
+            Self::Once(call) => Box::pin(call.answer(forge, values)).await?,
         })
     }
 }
@@ -111,6 +114,7 @@ impl fmt::Display for Call {
             Self::Form(path, fields) => ["POST", path, fields],
             Self::Socket(request) => ["WS", "/ws/agent", request],
             Self::Cli(line) => ["orchestrator", line, ""],
+            Self::Once(call) => return fmt::Display::fmt(call, formatter),
         };
         formatter.write_str(words.join(" ").trim_end())
     }

@@ -23,7 +23,7 @@ const PLAIN_BOT: &str = "---\ngroup: bench\nhandle: plain\nname: Plain\n---\nAns
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Sizes {
-    jobs: u32,
+    pub(super) jobs: u32,
     todos: u32,
     schedules: u32,
     files: u32,

@@ -78,7 +78,7 @@ async fn median(installation: &Installation, values: &mut Values<'_>, call: &Cal
             call.time(installation, values).await
         };
         samples.push(timeout(SAMPLE_DEADLINE, sample).await.context("no answer in time")??);
-        if began.elapsed() > ROW_BUDGET {
+        if matches!(call, Call::Once(_)) || began.elapsed() > ROW_BUDGET {
             break;
         }
     }

@@ -1,7 +1,7 @@
 //! The calls that are timed. The filters of `/jobs` and `/ui/jobs`, and the page of a job of many
 //! steps, are timed by the orchestrator's own benchmarks.
 
-use super::call::Call::{self, Cli, Form, Get, Json, Open, Socket, Tool};
+use super::call::Call::{self, Cli, Form, Get, Json, Once, Open, Socket, Tool};
 use super::installation::Endpoint::{Agents, Discovery, Jobs, Todos};
 
 #[rustfmt::skip]
@@ -22,7 +22,7 @@ pub(super) const ROWS: &[Call] = &[
     Tool(Jobs, "check_job", r#"{"job_id":"$tree_job"}"#),
     Tool(Jobs, "list_jobs", "{}"),
     Tool(Jobs, "list_jobs", r#"{"status":"failed","project":"Project_42"}"#),
-    Tool(Jobs, "message_job", r#"{"job_id":"$new_running","message":"Hurry"}"#),
+    Once(&Tool(Jobs, "message_job", r#"{"job_id":"$new_running","message":"Hurry"}"#)),
     Tool(Jobs, "abort_job", r#"{"job_id":"$new_running"}"#),
 
     Tool(Agents, "spawnAgent", r#"{"botId":"Brief","message":"Go","mode":"sync"}"#),
@@ -60,7 +60,7 @@ pub(super) const ROWS: &[Call] = &[
     Get("/jobs/$tree_job"),
     Get("/jobs/$steps_job?includeMessages=true"),
     Get("/jobs/$steps_job/events"),
-    Json("POST /jobs/$new_running/message", r#"{"message":"Hurry"}"#),
+    Once(&Json("POST /jobs/$new_running/message", r#"{"message":"Hurry"}"#)),
     Json("POST /jobs/$new_running/abort", "{}"),
     Json("POST /jobs/$new_failed/retry", ""),
     Get("/agents"),
@@ -103,11 +103,11 @@ pub(super) const ROWS: &[Call] = &[
     Get("/ui/jobs/$tree_job"),
     Get("/ui/jobs/$steps_job/steps/3"),
     Open("/ui/jobs/$new_running/events"),
-    Form("/ui/jobs/$new_running/message", "text=Hurry"),
+    Once(&Form("/ui/jobs/$new_running/message", "text=Hurry")),
     Form("/ui/jobs/$new_running/abort", ""),
     Form("/ui/jobs/$new_failed/retry", ""),
-    Form("/ui/jobs/$new_asking/approve", ""),
-    Form("/ui/jobs/$new_asking/reject", ""),
+    Once(&Form("/ui/jobs/$new_asking/approve", "")),
+    Once(&Form("/ui/jobs/$new_asking/reject", "")),
     Get("/ui/todos?tab=agents"),
     Form("/ui/todos/$new_todo", "status=done"),
     Get("/ui/schedules"),
@@ -116,6 +116,7 @@ pub(super) const ROWS: &[Call] = &[
     Form("/ui/schedules/Routine_2/resume", ""),
     Form("/ui/schedules/Routine_2/run", ""),
     Get("/ui/projects"),
+    Get("/ui/projects?all=true"),
     Get("/ui/bots"),
     Get("/ui/bots/bench%2Fplain"),
     Form("/ui/bots/bench%2Fplain", "task=Go"),
@@ -134,11 +135,11 @@ pub(super) const ROWS: &[Call] = &[
     Cli("jobs show $tree_job"),
     Cli("jobs show $steps_job --messages"),
     Cli("jobs watch $steps_job"),
-    Cli("jobs message $new_running Hurry"),
+    Once(&Cli("jobs message $new_running Hurry")),
     Cli("jobs abort $new_running"),
     Cli("jobs retry $new_failed"),
-    Cli("jobs approve $new_asking"),
-    Cli("jobs reject $new_asking"),
+    Once(&Cli("jobs approve $new_asking")),
+    Once(&Cli("jobs reject $new_asking")),
     Cli("jobs prune --older-than 2y"),
     Cli("todos"),
     Cli("todos show $new_todo"),
@@ -158,6 +159,5 @@ pub(super) const ROWS: &[Call] = &[
     Cli("schedules resume Routine_3"),
     Cli("schedules run Routine_3"),
 
-    // Last, since it removes a batch of the stored jobs.
-    Json("POST /jobs/prune", r#"{"olderThan":"1h"}"#),
+    Once(&Json("POST /jobs/prune", r#"{"olderThan":"$old_age"}"#)),
 ];

@@ -53,6 +53,8 @@ impl<'a> Values<'a> {
             "answer_bytes" => sizes.answer_bytes.to_string(),
             "steps" => sizes.steps.to_string(),
             "tree_size" => family(),
+            // That of the 500 oldest stored jobs, which are 30 s apart.
+            "old_age" => format!("{}s", (sizes.jobs - 500) * 30),
             "department" => repo::department(1),
             "project" => repo::name(1),
             "common_words" => (1..9).map(repo::word).collect::<Vec<_>>().join(" "),

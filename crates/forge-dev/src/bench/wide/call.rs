@@ -100,7 +100,7 @@ async fn output(forge: &Installation, values: &Values<'_>, line: &str) -> Result
     let mut command =
         Command::new(current_exe()?.with_file_name(ServiceName::Orchestrator.as_str()));
     command.args(arguments.split(' ').map(|argument| values.fill(argument))).stdin(stdin);
-    command.env_clear().env("FORGE_URL", forge.orchestrator.url("")).kill_on_drop(true);
+    command.env_clear().envs(forge.variables.clone()).kill_on_drop(true);
     let output = command.output().await?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)

@@ -40,6 +40,8 @@ pub(super) struct Installation {
     /// Clients of `/mcp`, `/mcp/agents`, `/mcp/todos` and the discovery server.
     clients: [McpClient; 4],
     http: reqwest::Client,
+    /// The variables that the command line is given.
+    pub(super) variables: Vec<(&'static str, String)>,
     _discovery: Service,
     pub(super) folder: TempDir,
 }
@@ -94,6 +96,14 @@ impl Installation {
     pub(super) async fn start(rig: &Rig, model: &ScriptedModel, sizes: Sizes) -> Result<Self> {
         let (began, folder) = (Instant::now(), TempDir::new()?);
         let (database, root) = (rig.postgres.database().await, folder.path().join("repo"));
+        let mut variables = vec![
+            ("FORGE_DB_URL", rig.postgres.url_via(&database, rig.postgres.address())),
+            ("FORGE_REPO", root.display().to_string()),
+            ("FORGE_MODEL", MODEL_NAME.to_owned()),
+            ("OPENAI_BASE_URL", model.base_url()),
+            ("OPENAI_API_KEY", "scripted".to_owned()),
+        ];
+        variables.extend(rig.chat.env());
         // It starts first, since the seeds need its tables.
         let spawn = rig.forge(ServiceName::Spawn, &database)?.start().await?;
         let seed = async {
@@ -105,11 +115,9 @@ impl Installation {
         let serve_repo = async {
             let written = root.clone();
             spawn_blocking(move || write_repo(&written, sizes)).await??;
-            let command = |name| anyhow::Ok(rig.forge(name, &database)?.env("FORGE_REPO", &root));
+            let command = |name| anyhow::Ok(rig.forge(name, &database)?.envs(variables.clone()));
             let discovery = command(ServiceName::Discovery)?.start().await?;
             let orchestrator = command(ServiceName::Orchestrator)?
-                .env("OPENAI_BASE_URL", model.base_url())
-                .envs([("OPENAI_API_KEY", "scripted"), ("FORGE_MODEL", MODEL_NAME)])
                 // The scripted LibreChat has no such route, so deliveries wait to be listed.
                 .env("FORGE_WEBHOOK_URL", format!("{}/webhook", rig.chat.url()));
             let orchestrator = orchestrator.start().await?;
@@ -121,6 +129,7 @@ impl Installation {
             anyhow::Ok((discovery, orchestrator))
         };
         let ((), (discovery, orchestrator)) = tokio::try_join!(seed, serve_repo)?;
+        variables.push(("FORGE_URL", orchestrator.url("")));
         let urls = [
             spawn.url("/mcp"),
             spawn.url("/mcp/agents"),
@@ -128,7 +137,16 @@ impl Installation {
             discovery.url("/mcp"),
         ];
         let (clients, http) = (urls.map(McpClient::new), http_client());
-        Ok(Self { sizes, orchestrator, spawn, clients, http, _discovery: discovery, folder })
+        Ok(Self {
+            sizes,
+            orchestrator,
+            spawn,
+            clients,
+            http,
+            variables,
+            _discovery: discovery,
+            folder,
+        })
     }
 
     pub(super) fn client(&self, endpoint: Endpoint) -> &McpClient {

@@ -125,6 +125,7 @@ pub(super) const ROWS: &[Call] = &[
     Form("/ui/chat/$new_turn", "text=Thanks"),
 
     Cli("init $new_folder"),
+    Cli("doctor"),
     Cli("bots"),
     Cli("bots Plain"),
     Cli("chat < Hello"),

@@ -6,6 +6,9 @@ use super::installation::Endpoint::{Agents, Discovery, Jobs, Todos};
 
 #[rustfmt::skip]
 pub(super) const ROWS: &[Call] = &[
+    // First, since it finds fault with what later rows leave behind.
+    Cli("doctor"),
+
     Tool(Jobs, "list_agents", "{}"),
     Tool(Jobs, "spawn_agent", r#"{"agent_id":"Brief","task_prompt":"Go"}"#),
     Tool(Jobs, "spawn_agent", r#"{"agent_id":"Brief","task_prompt":"Go","mode":"disconnect"}"#),
@@ -106,8 +109,6 @@ pub(super) const ROWS: &[Call] = &[
     Once(&Form("/ui/jobs/$new_running/message", "text=Hurry")),
     Form("/ui/jobs/$new_running/abort", ""),
     Form("/ui/jobs/$new_failed/retry", ""),
-    Once(&Form("/ui/jobs/$new_asking/approve", "")),
-    Once(&Form("/ui/jobs/$new_asking/reject", "")),
     Get("/ui/todos?tab=agents"),
     Form("/ui/todos/$new_todo", "status=done"),
     Get("/ui/schedules"),
@@ -125,7 +126,6 @@ pub(super) const ROWS: &[Call] = &[
     Form("/ui/chat/$new_turn", "text=Thanks"),
 
     Cli("init $new_folder"),
-    Cli("doctor"),
     Cli("bots"),
     Cli("bots Plain"),
     Cli("chat < Hello"),

@@ -51,18 +51,19 @@ pub(super) fn no_repo() -> Markup {
 }
 
 fn board(snapshot: &Snapshot, gates: &HashSet<String>, shown: usize) -> Markup {
-    // A phase that the routing table lacks follows those that it has.
-    let table = RoutingTable::read(snapshot).ok();
     let mut phases = BTreeMap::<_, Vec<&Project>>::new();
     for project in snapshot.projects() {
         let phase = project.phase.as_deref().map(fold);
-        let row = table
-            .as_ref()
-            .zip(project.phase.as_ref())
-            .and_then(|(table, phase)| table.position(phase));
-        let place = (project.finished, phase.is_none(), row.unwrap_or(usize::MAX), phase);
-        phases.entry(place).or_default().push(project);
+        phases.entry((project.finished, phase)).or_default().push(project);
     }
+    // A phase that the routing table lacks follows those that it has.
+    let table = RoutingTable::read(snapshot).ok();
+    let mut phases: Vec<_> = phases.into_values().collect();
+    phases.sort_by_cached_key(|projects| {
+        let (finished, phase) = (projects[0].finished, projects[0].phase.as_deref());
+        let row = table.as_ref().zip(phase).and_then(|(table, phase)| table.position(phase));
+        (finished, phase.is_none(), row.unwrap_or(usize::MAX))
+    });
     html! {
         @if let Some(stale) = snapshot.stale() { (warning(&format!("This may be out of date. {stale}"))) }
         @if phases.is_empty() {
@@ -74,7 +75,7 @@ fn board(snapshot: &Snapshot, gates: &HashSet<String>, shown: usize) -> Markup {
             }
         }
         div #board.board {
-            @for projects in phases.values() {
+            @for projects in &phases {
                 section.column {
                     header.row {
                         h2 { (projects[0].phase.as_deref().unwrap_or("No phase")) }

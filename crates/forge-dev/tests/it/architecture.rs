@@ -70,7 +70,10 @@ fn sql_and_wire_protocols_stay_where_they_belong() {
 
 #[test]
 fn the_monitor_does_no_io_and_reads_no_clock() {
-    assert_eq!(dependencies()["monitor-core"], ["jsonschema", "serde", "serde_json", "thiserror"]);
+    assert_eq!(
+        dependencies()["monitor-core"],
+        ["jsonschema", "schemars", "serde", "serde_json", "thiserror"]
+    );
     for path in sources(&Path::new(ROOT).join("crates/monitor-core/src")) {
         let source = fs::read_to_string(&path).unwrap();
         for word in [

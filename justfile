@@ -16,7 +16,7 @@ live *arguments:
 
 # Run 10,000 jobs while everything fails, and check the promises of docs/guarantees.md
 chaos *arguments:
-    cargo run -- chaos {{ arguments }}
+    cargo run --release -- chaos {{ arguments }}
 
 # Run the tests of the parsers with many more cases
 fuzz factor="100":

@@ -19,9 +19,10 @@ const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const MAX_BACK_OFF: Duration = Duration::from_secs(60);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(2 * 3600);
 
-/// How long to wait after `failures` earlier failures in a row. `jitter` lies between 0 and 1.
-pub fn back_off(failures: u32, jitter: f64) -> Duration {
-    let ceiling = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(failures)).min(MAX_BACK_OFF);
+/// How long to wait after `failures` earlier failures in a row: up to a second at first, then
+/// doubling to `longest`. `jitter` lies between 0 and 1.
+pub fn back_off(failures: u32, longest: Duration, jitter: f64) -> Duration {
+    let ceiling = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(failures)).min(longest);
     ceiling.mul_f64(0.5 + jitter.clamp(0.0, 1.0) / 2.0)
 }
 
@@ -254,7 +255,7 @@ impl Monitor {
             }
             _ => None,
         };
-        let wait = back_off(self.ledger.back_offs, ended.jitter);
+        let wait = back_off(self.ledger.back_offs, MAX_BACK_OFF, ended.jitter);
         self.ledger.back_offs += 1;
         self.ledger.troubled_since.get_or_insert(ended.now);
         wait.max(asked.unwrap_or_default().min(MAX_RETRY_AFTER))

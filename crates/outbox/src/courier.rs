@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use jobs_store::{Content, Destination, JobEnd, Parcel};
+use monitor_core::back_off;
 use supervisor::todos::TodoItem;
 use supervisor::{Supervisor, log_failure};
 use tokio::time::sleep;
@@ -13,7 +14,6 @@ const POLL: Duration = Duration::from_millis(400);
 const LEASE: Duration = Duration::from_secs(15);
 const IN_FLIGHT: usize = 64;
 const BATCH: usize = 16;
-const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 /// An error is shown to operators, so it holds no address, which may hold a key.
@@ -67,7 +67,7 @@ impl Courier {
                         "a delivery failed, and will be tried again"
                     );
                 }
-                let wait = back_off(attempts).mul_f64(0.8 + 0.2 * fastrand::f64());
+                let wait = back_off(attempts.saturating_sub(1), LONGEST_WAIT, fastrand::f64());
                 store.postpone_delivery(id, wait, error).await
             }
         };
@@ -90,20 +90,5 @@ impl Courier {
 
     fn misaddressed(&self) -> String {
         format!("it is not of the kind that the {} takes", self.destination)
-    }
-}
-
-fn back_off(attempts: u32) -> Duration {
-    FIRST_WAIT.saturating_mul(2u32.saturating_pow(attempts.saturating_sub(1))).min(LONGEST_WAIT)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::back_off;
-
-    #[test]
-    fn the_wait_doubles_from_a_second_to_ten_minutes() {
-        let waits = [1, 2, 3, 10, 11, u32::MAX].map(|attempts| back_off(attempts).as_secs());
-        assert_eq!(waits, [1, 2, 4, 512, 600, 600]);
     }
 }

@@ -1,9 +1,8 @@
 //! Posting to a receiver whose address is a secret.
 
-use std::error::Error;
-use std::iter::successors;
 use std::time::Duration;
 
+use http_kit::root_cause;
 use reqwest::{Client, RequestBuilder, StatusCode, redirect};
 
 use crate::courier::Outcome;
@@ -28,15 +27,12 @@ pub(crate) async fn send_expecting(
     request: RequestBuilder,
     is_good: fn(StatusCode) -> bool,
 ) -> Outcome {
-    match request.send().await.map_err(reqwest::Error::without_url) {
+    match request.send().await {
         Ok(response) if is_good(response.status()) => Ok(()),
         Ok(response) => Err(format!("the receiver answered {}", response.status())),
         Err(error) if error.is_timeout() => {
             Err(format!("the receiver did not answer within {} s", DEADLINE.as_secs()))
         }
-        Err(error) => {
-            let cause = successors(error.source(), |&cause| cause.source()).last();
-            Err(format!("the receiver cannot be reached: {}", cause.unwrap_or(&error)))
-        }
+        Err(error) => Err(format!("the receiver cannot be reached: {}", root_cause(error))),
     }
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use forge_repo::Repo;
 pub use http::client as http_client;
 use jobs_store::{Destination, Store};
-pub use settings::{InngestDev, InngestSettings, Settings, http_url};
+pub use settings::{InngestDev, InngestSettings, Settings};
 use supervisor::{Supervisor, log_failure};
 use tokio::time::sleep;
 pub use webhook::WebhookSecret;

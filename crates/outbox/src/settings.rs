@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use clap::Args;
+use http_kit::http_url;
 use secrecy::SecretString;
 use url::Url;
 
@@ -68,11 +69,12 @@ impl FromStr for InngestDev {
     type Err = String;
 
     fn from_str(value: &str) -> Result<Self, String> {
-        match value.trim().to_ascii_lowercase().as_str() {
-            "0" | "false" => Ok(Self::Off),
-            "1" | "true" => http_url("http://localhost:8288").map(Self::At),
-            _ => http_url(value).map(Self::At).map_err(|cure| format!("{cure}, or 1, or 0")),
-        }
+        let server = match value.trim().to_ascii_lowercase().as_str() {
+            "0" | "false" => return Ok(Self::Off),
+            "1" | "true" => "http://localhost:8288",
+            _ => value,
+        };
+        http_url(server).map(Self::At).map_err(|cure| format!("{cure}, or 1, or 0"))
     }
 }
 
@@ -103,11 +105,6 @@ impl InngestSettings {
         let origin = own.or(self.inngest_base_url.as_ref()).or(self.dev_server());
         origin.map_or(cloud, Url::as_str).trim_end_matches('/')
     }
-}
-
-pub fn http_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| "give an address that begins with http:// or https://".into())
 }
 
 #[cfg(test)]

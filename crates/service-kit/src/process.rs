@@ -1,6 +1,7 @@
 //! A service's life as a process: settings, limits, signals and the exit code.
 
 use std::ffi::OsString;
+use std::pin::Pin;
 use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
@@ -14,6 +15,9 @@ use crate::{init_logs, try_parse_settings};
 
 /// How long a service may take to stop once it is told to.
 const STOP_DEADLINE: Duration = Duration::from_secs(20);
+
+/// A service's work. An `async fn` is compiled in each crate that polls it; boxed, only in its own.
+pub type Running<T = ()> = Pin<Box<dyn Future<Output = anyhow::Result<T>>>>;
 
 /// Runs a service, and prints the error if it fails.
 ///

@@ -76,11 +76,8 @@ fn expiry(now: i64, days: u16) -> i64 {
 
 /// The dashboard's own paths begin at the root, so the address can have no path.
 pub(crate) fn parse_public_url(text: &str) -> Result<Url, &'static str> {
-    let is_origin = |url: &Url| {
-        matches!(url.scheme(), "http" | "https")
-            && url.as_str() == format!("{}/", url.origin().ascii_serialization())
-    };
-    let url = Url::parse(text).ok().filter(is_origin);
+    let is_origin = |url: &Url| url.as_str() == format!("{}/", url.origin().ascii_serialization());
+    let url = http_kit::http_url(text).ok().filter(is_origin);
     url.ok_or("give a scheme and a host, and no path, such as https://forge.example.com")
 }
 

@@ -4,7 +4,7 @@ use agent_tools::McpServer;
 use anyhow::Context;
 use axum::Router;
 use forge_repo::{Repo, RepoSettings, discovery_tools};
-use service_kit::{CancellationToken, ListenSettings, Server};
+use service_kit::{CancellationToken, ListenSettings, Running, Server};
 
 const INSTRUCTIONS: &str = "Read-only queries over the Forge repo. Use `find` for a half-known name \
     and `search` for a topic. A list that has `next_offset` continues there.";
@@ -25,7 +25,11 @@ pub struct Settings {
 }
 
 /// Serves until `stop`, or until the stdio client leaves.
-pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
+pub fn run(settings: Settings, stop: CancellationToken) -> Running {
+    Box::pin(serve(settings, stop))
+}
+
+async fn serve(settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
     let http = (!settings.stdio).then(|| Server::bind(&settings.listen)).transpose()?;
     let Some(repo) = stop.run_until_cancelled(open(&settings.repo)).await.transpose()? else {
         return Ok(());

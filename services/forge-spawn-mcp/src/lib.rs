@@ -7,7 +7,7 @@ use clap::Parser;
 use forge_repo::{Repo, RepoSettings};
 use outbox::Outbox;
 use secrecy::SecretString;
-use service_kit::{CancellationToken, ListenSettings, Server};
+use service_kit::{CancellationToken, ListenSettings, Running, Server};
 use supervisor::{Caller, Supervisor, Unnamed, tools};
 use telemetry::Telemetry;
 
@@ -38,7 +38,11 @@ pub struct Settings {
     pub repo_branch: Option<String>,
 }
 
-pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
+pub fn run(settings: Settings, stop: CancellationToken) -> Running {
+    Box::pin(serve(settings, stop))
+}
+
+async fn serve(settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
     let Settings { listen, supervision, outbox, telemetry, repo, repo_branch } = settings;
     let server = Server::bind(&listen)?;
     let store = supervision.store()?;
@@ -57,9 +61,9 @@ pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<
     // With no key the service is on loopback, where whoever calls is the person who started it.
     let unnamed = if listen.api_key.is_some() { Unnamed::Nobody } else { Unnamed::Operator };
     let routes = Router::new()
-        .route("/mcp", serve(&supervisor, tools::job_tools(&supervisor), unnamed))
-        .route("/mcp/agents", serve(&supervisor, tools::agent_job_tools(&supervisor), unnamed))
-        .route("/mcp/todos", serve(&supervisor, tools::todo_tools(&supervisor), unnamed));
+        .route("/mcp", route(&supervisor, tools::job_tools(&supervisor), unnamed))
+        .route("/mcp/agents", route(&supervisor, tools::agent_job_tools(&supervisor), unnamed))
+        .route("/mcp/todos", route(&supervisor, tools::todo_tools(&supervisor), unnamed));
 
     let ready = supervisor.clone();
     let served = server
@@ -75,7 +79,7 @@ pub async fn run(settings: Settings, stop: CancellationToken) -> anyhow::Result<
     Ok(served?)
 }
 
-fn serve(supervisor: &Supervisor, tools: Toolbox<Caller>, unnamed: Unnamed) -> MethodRouter {
+fn route(supervisor: &Supervisor, tools: Toolbox<Caller>, unnamed: Unnamed) -> MethodRouter {
     let supervisor = supervisor.clone();
     McpServer::new(NAME, env!("CARGO_PKG_VERSION"), tools).into_route(move |call: CallInfo| {
         let supervisor = supervisor.clone();

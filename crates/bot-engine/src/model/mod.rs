@@ -24,7 +24,6 @@ use serde_json::json;
 
 pub(crate) use message::BYTES_PER_TOKEN;
 pub use message::{Call, Completion, Delta, Message, Request, ToolFormat, ToolSpec, Turn};
-pub(crate) use provider::root_cause;
 use provider::{Api, DEFAULT_PROVIDER, Provider};
 pub(crate) use settings::given;
 pub use settings::{ModelSettings, SettingsError};
@@ -75,7 +74,7 @@ impl Models {
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(SILENCE_TIMEOUT)
             .build()
-            .map_err(|error| SettingsError::Client(root_cause(error)))?;
+            .map_err(|error| SettingsError::Client(http_kit::root_cause(error)))?;
         Ok(Self {
             client,
             providers: settings.read_providers()?,

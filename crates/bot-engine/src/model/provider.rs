@@ -1,9 +1,9 @@
 //! One OpenAI-compatible server: its address, its key, and what its errors mean.
 
-use std::error::Error;
 use std::time::Duration;
 
 use bot_client::classify_error;
+use http_kit::{BodyError, http_url, read_body, root_cause};
 use monitor_core::{Fault, FaultKind};
 use reqwest::header::{HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Response};
@@ -36,8 +36,7 @@ pub(super) struct Provider {
 
 impl Provider {
     pub(super) fn new(name: &str, url: &str) -> Result<Self, SettingsError> {
-        let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.ok_or_else(|| SettingsError::BadUrl(name.to_owned()))?;
+        let base = http_url(url).map_err(|_| SettingsError::BadUrl(name.to_owned()))?;
         // OpenAI's newer models refuse tools together with reasoning on Chat Completions.
         let api = if base.host_str() == Some(OPENAI_HOST) { Api::Responses } else { Api::Chat };
         Ok(Self { name: name.to_owned(), api, base, key: None })
@@ -86,14 +85,11 @@ impl Provider {
         Err(fault)
     }
 
-    /// Reads a body, up to about `limit` bytes.
-    pub(super) async fn read(&self, mut response: Response, limit: usize) -> Result<String, Fault> {
-        let mut body = Vec::new();
-        while body.len() < limit
-            && let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(error))?
-        {
-            body.extend_from_slice(&chunk);
-        }
+    pub(super) async fn read(&self, response: Response, limit: usize) -> Result<String, Fault> {
+        let body = read_body(response, limit).await.map_err(|error| match error {
+            BodyError::TooLarge => self.fault("its reply is too large to read", None),
+            BodyError::Broken(error) => self.unreachable(error),
+        })?;
         Ok(String::from_utf8_lossy(&body).into_owned())
     }
 
@@ -114,11 +110,4 @@ impl Provider {
             format!("model provider `{name}` at {origin} did not answer: {}", root_cause(error));
         Fault::new(FaultKind::Unavailable { retry_after: None }, message)
     }
-}
-
-/// What went wrong underneath. The URL is left out, since it may hold a password.
-pub(crate) fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
 }

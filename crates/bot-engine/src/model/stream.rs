@@ -6,12 +6,13 @@ use bot_client::sse;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use http_kit::root_cause;
 use monitor_core::{Fault, FaultKind, Usage};
 use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 
 use super::draft::{Draft, Failure, Finish};
-use super::provider::{Api, root_cause};
+use super::provider::Api;
 use super::{
     BYTES_PER_TOKEN, Completion, Delta, Request, Target, ToolFormat, chat, responses, text_tools,
 };

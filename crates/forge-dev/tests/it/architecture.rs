@@ -11,7 +11,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// A crate may depend only on those in the layers before its own.
 const LAYERS: &[&[&str]] = &[
-    &["monitor-core", "agent-tools", "service-kit"],
+    &["monitor-core", "agent-tools", "service-kit", "http-kit"],
     &["bot-client", "jobs-store", "forge-repo"],
     &["supervisor", "bot-engine"],
     &["outbox", "telemetry"],

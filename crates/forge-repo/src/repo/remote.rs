@@ -34,7 +34,7 @@ impl Remote {
         let malformed = "FORGE_REPO is not a git URL such as https://user:token@host/repo.git; \
                          in a token, write / as %2F, ? as %3F and # as %23";
         let mut url = Url::parse(location).map_err(|_| malformed)?;
-        let is_http = matches!(url.scheme(), "http" | "https");
+        let is_http = http_kit::is_http(&url);
         if url.query().is_some() || url.fragment().is_some() || is_http && url.path().contains('@')
         {
             return Err(malformed.into());

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http_kit::{BodyError, http_url, read_body};
 use reqwest::header::{HeaderMap, HeaderValue};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -73,7 +74,7 @@ impl Typesense {
             given(value.as_deref()).unwrap_or(default).to_owned()
         };
         let bad_url = "TYPESENSE_URL is not an address such as http://typesense:8108";
-        let mut search_url = Url::parse(url).map_err(|_| bad_url)?;
+        let mut search_url = http_url(url).map_err(|_| bad_url)?;
         let collection = or(&settings.typesense_collection, "forge");
         (search_url.path_segments_mut().map_err(|()| bad_url)?).pop_if_empty().extend([
             "collections",
@@ -118,17 +119,15 @@ impl Typesense {
             .query(&[("offset", offset), ("per_page", limit)])
             // Remote embedders refuse a prefix search.
             .query(&[("prefix", false)]);
-        let mut response = request.send().await?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_REPLY_BYTES {
-                return Err(Unavailable::Malformed);
-            }
-        }
-        if !response.status().is_success() {
+        let response = request.send().await?;
+        let status = response.status();
+        let body = read_body(response, MAX_REPLY_BYTES).await.map_err(|error| match error {
+            BodyError::TooLarge => Unavailable::Malformed,
+            BodyError::Broken(error) => error.into(),
+        })?;
+        if !status.is_success() {
             let Refusal { message } = serde_json::from_slice(&body).unwrap_or_default();
-            let status = response.status().as_u16();
+            let status = status.as_u16();
             return Err(Unavailable::Refused { status, message: shorten(&message, 200) });
         }
         let reply: Reply = serde_json::from_slice(&body).map_err(|_| Unavailable::Malformed)?;

@@ -131,7 +131,11 @@ fn an_outage_backs_off_ever_longer_and_uses_no_retry() {
     job.monitor.saved();
     job.see(RunEvent::Progress);
     assert!(job.monitor.has_unsaved() && job.ledger().troubled_since().is_none());
-    assert_eq!([0.0, 0.5].map(|jitter| back_off(2, jitter).as_millis()), [2000, 3000]);
+    assert_eq!(
+        [0.0, 0.5].map(|jitter| back_off(2, Duration::MAX, jitter).as_millis()),
+        [2000, 3000]
+    );
+    assert_eq!(back_off(u32::MAX, Duration::from_secs(600), 1.0).as_secs(), 600);
 }
 
 #[test]

@@ -26,8 +26,8 @@ const PAUSED_RECHECK: Duration = Duration::from_secs(60);
 /// The end of a wait leaves no signal, and neither does the death of the replica that served it.
 const CHILD_WAIT_RECHECK: Duration = Duration::from_secs(2);
 const MIN_ATTACH_INTERVAL: Duration = Duration::from_millis(100);
-/// The back-off between looks at a runtime that is down stops growing after this many.
-const MAX_ATTACH_BACK_OFFS: u32 = 2;
+/// The longest pause between looks at a runtime that is down.
+const MAX_ATTACH_BACK_OFF: Duration = Duration::from_secs(4);
 /// How long a job that is to stop waits for a runtime that is down, before it ends unconfirmed.
 const UNCONFIRMED_STOP: Duration = Duration::from_secs(60);
 
@@ -106,7 +106,7 @@ impl Watch {
         if self.monitor.has_unsaved() {
             self.save().await;
         }
-        let pause = back_off(failures.min(MAX_ATTACH_BACK_OFFS), fastrand::f64());
+        let pause = back_off(failures, MAX_ATTACH_BACK_OFF, fastrand::f64());
         if timeout(pause, self.bell.rung.notified()).await.is_ok() {
             self.read_mail().await?;
         }

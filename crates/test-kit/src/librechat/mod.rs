@@ -132,10 +132,6 @@ impl ScriptedLibreChat {
         self.world.lock().record.bans += 1;
     }
 
-    pub fn remove_agent(&self, id: &str) {
-        self.world.lock().agents.retain(|agent| agent.id != id);
-    }
-
     /// What the server has seen so far.
     pub fn record(&self) -> Record {
         Record { connections: self.port.connections(), ..self.world.lock().record.clone() }
@@ -173,11 +169,6 @@ impl ScriptedLibreChat {
     /// Stops a run as a person in LibreChat would, and says whether there was one.
     pub fn abort_as_person(&self, conversation_id: &str) -> bool {
         self.world.lock().end_current(conversation_id, RunEnd::Aborted)
-    }
-
-    /// Decides as a person in LibreChat would, and says whether the run was paused.
-    pub fn approve_as_person(&self, conversation_id: &str, approve: bool) -> bool {
-        self.world.lock().current(conversation_id).is_some_and(|job| job.decide(approve))
     }
 
     /// Applies to tokens issued from now on. It is rounded down to seconds; the default is 900.

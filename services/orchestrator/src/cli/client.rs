@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use http_kit::{http_url, root_cause};
 use reqwest::{Method, RequestBuilder, Response};
 use secrecy::ExposeSecret;
 use serde::Serialize;
@@ -21,7 +22,7 @@ const READ_DEADLINE: Duration = Duration::from_secs(90);
 pub struct ClientSettings {
     /// The orchestrator's address
     #[arg(long, global = true, env = "FORGE_URL", hide_env_values = true)]
-    #[arg(default_value = "http://127.0.0.1:8080", value_parser = parse_url)]
+    #[arg(default_value = "http://127.0.0.1:8080", value_parser = http_url)]
     pub url: Url,
 
     /// Its key; of several, the first is sent
@@ -92,7 +93,7 @@ impl Client {
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let origin = self.origin();
         let response = request.send().await.map_err(|error| {
-            let cause = anyhow!(error.without_url()).root_cause().to_string();
+            let cause = root_cause(error);
             anyhow!("cannot reach {origin} ({cause}). Start the orchestrator, or set FORGE_URL to its address")
         })?;
         let status = response.status();
@@ -111,9 +112,4 @@ impl Client {
     fn origin(&self) -> String {
         self.settings.url.origin().ascii_serialization()
     }
-}
-
-fn parse_url(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or("it must begin with http:// or https://, as in http://127.0.0.1:8080")
 }

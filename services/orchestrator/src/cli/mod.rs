@@ -14,7 +14,7 @@ mod todos;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use service_kit::CancellationToken;
+use service_kit::{CancellationToken, Running};
 
 pub use self::client::{Client, ClientSettings};
 pub(crate) use self::follow::until_ended;
@@ -54,8 +54,12 @@ pub enum Command {
     Todos(Box<todos::TodosCommand>),
 }
 
-pub async fn run(cli: Cli, stop: CancellationToken) -> anyhow::Result<ExitCode> {
-    match cli.command {
+pub fn run(cli: Cli, stop: CancellationToken) -> Running<ExitCode> {
+    Box::pin(obey(cli.command, stop))
+}
+
+async fn obey(command: Command, stop: CancellationToken) -> anyhow::Result<ExitCode> {
+    match command {
         Command::Init(command) => command.run().map(|()| ExitCode::SUCCESS),
         Command::Doctor(command) => interruptible(&stop, Box::pin(command.run())).await,
         Command::Chat(command) => Box::pin(command.run(&stop)).await,

@@ -32,7 +32,7 @@ pub struct Doctor {
     spawn: Option<String>,
 
     /// That orchestrator's address [default: this machine, at PORT]
-    #[arg(long, env = "FORGE_URL", hide_env_values = true, value_parser = outbox::http_url)]
+    #[arg(long, env = "FORGE_URL", hide_env_values = true, value_parser = http_kit::http_url)]
     url: Option<Url>,
 
     #[command(flatten)]

@@ -53,7 +53,7 @@ pub struct ServeSettings {
     pub inngest_signing_key_fallback: Option<SigningKey>,
 
     /// The orchestrator's address as Inngest reaches it [default: FORGE_PUBLIC_URL]
-    #[arg(long, env = "INNGEST_SERVE_ORIGIN", value_parser = outbox::http_url)]
+    #[arg(long, env = "INNGEST_SERVE_ORIGIN", value_parser = http_kit::http_url)]
     pub inngest_serve_origin: Option<Url>,
 
     /// The path below that address, if a proxy changes it

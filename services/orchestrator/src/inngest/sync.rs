@@ -7,6 +7,8 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use futures::StreamExt;
 use hmac::Mac;
+use http_kit::{BodyError, read_body, root_cause};
+use monitor_core::back_off;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use url::Url;
@@ -19,7 +21,6 @@ pub(super) const NO_ADDRESS: &str = "Set INNGEST_SERVE_ORIGIN or FORGE_PUBLIC_UR
     Inngest reaches the orchestrator.";
 const TURN_DEADLINE: Duration = Duration::from_secs(15);
 const MAX_ANSWER_BYTES: usize = 64 * 1024;
-const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(300);
 
 impl Inngest {
@@ -42,18 +43,18 @@ impl Inngest {
     /// Registers at start, and whenever the schedules' files change the list.
     pub(super) async fn keep_synced(self: Arc<Self>) {
         let mut reloads = pin!(self.app.schedules.reloads());
-        let (mut registered, mut delay) = (Vec::new(), FIRST_RETRY_DELAY);
+        let (mut registered, mut failures) = (Vec::new(), 0);
         loop {
             let functions = self.functions();
             if functions != registered
                 && let Err(cause) = self.register(None, None).await
             {
                 tracing::warn!("cannot sync with Inngest: {cause}");
-                sleep(delay).await;
-                delay = MAX_RETRY_DELAY.min(delay * 2);
+                sleep(back_off(failures, MAX_RETRY_DELAY, 1.0)).await;
+                failures += 1;
                 continue;
             }
-            (registered, delay) = (functions, FIRST_RETRY_DELAY);
+            (registered, failures) = (functions, 0);
             let Some(()) = reloads.next().await else { return };
         }
     }
@@ -100,8 +101,7 @@ impl Inngest {
             ("x-inngest-env", server.inngest_env.as_deref()),
             ("x-inngest-expected-server-kind", server_kind),
         ];
-        let unreachable =
-            |error: reqwest::Error| format!("Inngest cannot be reached: {}.", error.without_url());
+        let unreachable = |error| format!("Inngest cannot be reached: {}.", root_cause(error));
         let send = async |key: Option<&SigningKey>| {
             let mut request = http.post(format!("{}/fn/register", server.api_origin()));
             for (name, value) in headers.iter().filter_map(|(name, value)| Some((*name, (*value)?)))
@@ -118,22 +118,18 @@ impl Inngest {
         if matches!(response.status().as_u16(), 401 | 403) && keys.len() > 1 {
             response = send(keys.get(1)).await?;
         }
-        let mut answer = Vec::new();
-        while answer.len() < MAX_ANSWER_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(unreachable)?
-        {
-            answer.extend(chunk);
-        }
-        let answer = serde_json::from_slice::<Value>(&answer).unwrap_or_default();
-        if response.status().is_success() {
+        let status = response.status();
+        let answer: Value = match read_body(response, MAX_ANSWER_BYTES).await {
+            Ok(body) => serde_json::from_slice(&body).unwrap_or_default(),
+            Err(BodyError::TooLarge) => Value::Null,
+            Err(BodyError::Broken(error)) => return Err(unreachable(error)),
+        };
+        if status.is_success() {
             return Ok(answer["modified"] == true);
         }
         // Its words may repeat what it was sent, so they are for the log alone.
         tracing::warn!(cause = answer["error"].as_str(), "Inngest refused the list of functions");
-        Err(format!(
-            "Inngest answered {}. The orchestrator's log has its reason.",
-            response.status()
-        ))
+        Err(format!("Inngest answered {status}. The orchestrator's log has its reason."))
     }
 
     fn configurations(&self, url: &Url) -> Vec<Value> {

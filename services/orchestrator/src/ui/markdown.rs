@@ -2,7 +2,6 @@
 
 use maud::{Markup, PreEscaped, html};
 use pulldown_cmark::{Alignment, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
-use url::Url;
 
 pub(super) fn render(text: &str) -> Markup {
     let mut open_links = Vec::new();
@@ -45,7 +44,7 @@ pub(super) fn render(text: &str) -> Markup {
 }
 
 pub(super) fn is_web_address(address: &str) -> bool {
-    Url::parse(address).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+    http_kit::http_url(address).is_ok()
 }
 
 /// The page's own headings take the first two levels.

@@ -51,7 +51,7 @@ impl AddressGuard {
     /// An address that is written in the URL never reaches the resolver, so it is checked here.
     pub(super) fn check_url(&self, url: &Url) -> Result<(), Forbidden> {
         let address = match url.host() {
-            _ if !matches!(url.scheme(), "http" | "https") => return Err(Forbidden::Scheme),
+            _ if !http_kit::is_http(url) => return Err(Forbidden::Scheme),
             Some(Host::Ipv4(address)) => IpAddr::from(address),
             Some(Host::Ipv6(address)) => IpAddr::from(address),
             Some(Host::Domain(_)) | None => return Ok(()),

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use agent_tools::{Tool, ToolError};
 use encoding_rs::{Encoding, UTF_8};
+use http_kit::{BodyError, read_body, root_cause};
+use reqwest::Client;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::redirect::Policy;
-use reqwest::{Client, Response};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -18,7 +19,6 @@ use self::address::AddressGuard;
 pub use self::address::is_public;
 use super::{Page, ToolSettingsError};
 use crate::ToolContext;
-use crate::model::root_cause;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_BODY_BYTES: usize = 2 << 20;
@@ -82,7 +82,12 @@ impl Fetcher {
         let (url, status) = (response.url().clone(), response.status());
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
         let content_type = content_type.unwrap_or_default().to_ascii_lowercase();
-        let body = read_body(response).await?;
+        let body = read_body(response, MAX_BODY_BYTES).await.map_err(|error| match error {
+            BodyError::TooLarge => {
+                ToolError::new("That is over the limit of 2 MiB. Fetch something smaller.")
+            }
+            BodyError::Broken(error) => failed(error),
+        })?;
         let (text, ..) = charset(&content_type).unwrap_or(UTF_8).decode(&body);
         if text.contains('\0') {
             return Err(ToolError::new(format!("That is not text, but `{content_type:.100}`.")));
@@ -92,19 +97,6 @@ impl Fetcher {
         }
         Ok(Fetched { url, content_type, page: Page::of(&text, input.offset) })
     }
-}
-
-async fn read_body(mut response: Response) -> Result<Vec<u8>, ToolError> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(failed)? {
-        if body.len() + chunk.len() > MAX_BODY_BYTES {
-            return Err(ToolError::new(
-                "That is over the limit of 2 MiB. Fetch something smaller.",
-            ));
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(body)
 }
 
 fn charset(content_type: &str) -> Option<&'static Encoding> {

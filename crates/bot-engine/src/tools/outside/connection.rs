@@ -47,9 +47,7 @@ impl ServerSettings {
             Written { url: None, command: Some(command), args, env, .. } => {
                 Ok(Self::Stdio { command, args, env })
             }
-            Written { url: Some(url), command: None, headers, .. }
-                if matches!(url.scheme(), "http" | "https") =>
-            {
+            Written { url: Some(url), command: None, headers, .. } if http_kit::is_http(&url) => {
                 let headers = headers.iter().map(|(name, value)| {
                     let mut value = HeaderValue::try_from(value).ok()?;
                     value.set_sensitive(true);

@@ -69,7 +69,7 @@ impl Entry<'_> {
     }
 
     fn url(&self) -> Option<Url> {
-        outbox::http_url(self.fields["url"].as_str()?).ok()
+        http_kit::http_url(self.fields["url"].as_str()?).ok()
     }
 
     fn headers(&self) -> impl Iterator<Item = (&String, &Value)> {

@@ -1,7 +1,4 @@
-//! Reading jobs: one whole, or many in brief.
-
-use std::fmt;
-use std::str::FromStr;
+//! Reading one job.
 
 use monitor_core::{Activity, Ledger};
 use schemars::JsonSchema;
@@ -11,8 +8,8 @@ use sqlx::PgConnection;
 use uuid::Uuid;
 
 use crate::batch::{Row, in_order};
-use crate::store::{int, name_of, named};
-use crate::{JobId, Labels, Owner, Result, Store, Timestamp, storable};
+use crate::store::{int, named};
+use crate::{JobId, Labels, Owner, Result, Store, Timestamp};
 
 /// A longer page is read by itself, so that it keeps no other reader waiting.
 const MAX_SHARED_PAGE: u32 = 16 * 1024;
@@ -25,12 +22,6 @@ pub enum Status {
     Completed,
     Failed,
     Aborted,
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&name_of(self))
-    }
 }
 
 #[derive(Debug, Clone)]
@@ -73,77 +64,6 @@ pub struct ResultPage {
 impl ResultPage {
     pub const NONE: Self = Self { offset: 0, length: 0 };
     pub const WHOLE: Self = Self { offset: 0, length: 1 << 28 };
-}
-
-#[derive(Debug, Clone)]
-pub struct JobSummary {
-    pub id: JobId,
-    pub owner: Owner,
-    pub parent: Option<JobId>,
-    pub bot_id: String,
-    /// The title, or else the start of the task.
-    pub title: String,
-    pub project: Option<String>,
-    pub phase: Option<String>,
-    pub status: Status,
-    pub activity: Option<Activity>,
-    pub created_at: Timestamp,
-    pub completed_at: Option<Timestamp>,
-    pub conversation_id: Uuid,
-    pub retry_count: u32,
-    pub tokens: u64,
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct JobFilter {
-    pub owner: Option<Owner>,
-    pub status: Option<Status>,
-    pub bot_id: Option<String>,
-    pub project: Option<String>,
-    pub parent: Option<JobId>,
-    pub idempotency_key: Option<String>,
-    pub before: Option<Cursor>,
-}
-
-/// A place in a list that is ordered by time of creation and then by id.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String", into = "String")]
-pub struct Cursor {
-    pub created_at: Timestamp,
-    pub id: String,
-}
-
-impl fmt::Display for Cursor {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}.{}", self.created_at.0.as_microsecond(), self.id)
-    }
-}
-
-impl From<Cursor> for String {
-    fn from(cursor: Cursor) -> Self {
-        cursor.to_string()
-    }
-}
-
-impl TryFrom<String> for Cursor {
-    type Error = &'static str;
-
-    fn try_from(cursor: String) -> Result<Self, Self::Error> {
-        cursor.parse()
-    }
-}
-
-impl FromStr for Cursor {
-    type Err = &'static str;
-
-    fn from_str(cursor: &str) -> Result<Self, Self::Err> {
-        let parsed = cursor.split_once('.').and_then(|(micros, id)| {
-            let micros = micros.parse().ok().filter(|micros| *micros >= 0)?;
-            let created_at = Timestamp(jiff::Timestamp::from_microsecond(micros).ok()?);
-            Some(Self { created_at, id: storable(id).into() })
-        });
-        parsed.ok_or("send the cursor of the previous page as it came, or none for the first page")
-    }
 }
 
 pub(crate) struct Read {
@@ -237,73 +157,5 @@ impl Store {
         )
         .map(|row| (row.id.into(), row.owner.into()));
         self.bounded(query.fetch_optional(&self.pool)).await
-    }
-
-    /// Newest first.
-    pub async fn jobs(&self, filter: &JobFilter, limit: u32) -> Result<Vec<JobSummary>> {
-        self.jobs_containing(filter, None, None, limit).await
-    }
-
-    /// No index serves `text`, so `horizon`, the oldest job to look at, bounds the search for it.
-    pub(crate) async fn jobs_containing(
-        &self,
-        filter: &JobFilter,
-        text: Option<&str>,
-        horizon: Option<&Cursor>,
-        limit: u32,
-    ) -> Result<Vec<JobSummary>> {
-        let (bot_id, project) =
-            (filter.bot_id.as_deref().map(storable), filter.project.as_deref().map(storable));
-        let key = filter.idempotency_key.as_deref().map(storable);
-        let query = sqlx::query!(
-            r#"SELECT "id", "owner", "parentJobId" AS "parent: JobId", "botId" AS bot_id,
-                coalesce("title", substr("taskPrompt", 1, 120)) AS "title!", "project", "phase", "status", "activity",
-                "createdAt" AS created_at, "completedAt" AS completed_at, "conversationId" AS conversation_id,
-                "retryCount" AS retry_count, "tokens"
-            FROM "AgentJob"
-            WHERE ($1::text IS NULL OR "owner" = $1) AND ($2::text IS NULL OR "status" = $2)
-                AND ($3::text IS NULL OR "botId" = $3) AND ($4::text IS NULL OR "project" = $4)
-                AND ($5::text IS NULL OR "parentJobId" = $5) AND ($13::text IS NULL OR "idempotencyKey" = $13)
-                AND ($6::timestamptz IS NULL OR ("createdAt", "id") < ($6, $7))
-                AND ($9::timestamptz IS NULL OR ("createdAt", "id") >= ($9, $10))
-                AND ($11::text IS NULL OR strpos(lower(concat_ws(E'\n', "title", substr("taskPrompt", 1, $12),
-                    substr("result", 1, $12), substr("error", 1, $12))), lower($11)) > 0)
-            ORDER BY "createdAt" DESC, "id" DESC LIMIT $8"#,
-            filter.owner.as_ref().map(Owner::as_str),
-            filter.status.map(name_of),
-            bot_id.as_deref(),
-            project.as_deref(),
-            filter.parent.as_ref().map(JobId::as_str),
-            filter.before.as_ref().map(|cursor| cursor.created_at),
-            filter.before.as_ref().map(|cursor| cursor.id.as_str()),
-            i64::from(limit),
-            horizon.map(|cursor| cursor.created_at),
-            horizon.map(|cursor| cursor.id.as_str()),
-            text,
-            int(crate::JobSearch::CHARS),
-            key.as_deref(),
-        );
-        let mut search = self.begin_search().await?;
-        let rows = self.bounded(query.fetch_all(&mut *search)).await?;
-        rows.into_iter()
-            .map(|row| {
-                Ok(JobSummary {
-                    id: row.id.into(),
-                    owner: row.owner.into(),
-                    parent: row.parent,
-                    bot_id: row.bot_id,
-                    title: row.title,
-                    project: row.project,
-                    phase: row.phase,
-                    status: named(&row.status)?,
-                    activity: row.activity.and_then(|activity| named(&activity).ok()),
-                    created_at: row.created_at,
-                    completed_at: row.completed_at,
-                    conversation_id: row.conversation_id,
-                    retry_count: row.retry_count.unsigned_abs(),
-                    tokens: row.tokens.unsigned_abs(),
-                })
-            })
-            .collect()
     }
 }

@@ -1,7 +1,6 @@
 //! What is still to be delivered. A row is written in the commit that it tells of, and deleted
 //! once its destination has taken it.
 
-use std::fmt;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -32,12 +31,6 @@ impl Destination {
             Self::Webhook => "FORGE_WEBHOOK_URL",
             Self::File => "FORGE_TODO_FILE",
         }
-    }
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&name_of(self))
     }
 }
 
@@ -154,6 +147,17 @@ impl Store {
         let mut parcels = self.bounded(query.fetch_all(&self.pool)).await?;
         parcels.sort_by_key(|parcel| parcel.created_at);
         Ok(parcels)
+    }
+
+    /// Whether any delivery is due within `time`, counting one that is being tried.
+    pub async fn is_delivery_due(&self, destination: Destination, time: Duration) -> Result<bool> {
+        let query = sqlx::query_scalar!(
+            r#"SELECT coalesce(min("dueAt") <= now() + make_interval(secs => $2), false) AS "is!"
+            FROM "Outbox" WHERE "destination" = $1"#,
+            name_of(destination),
+            time.as_secs_f64(),
+        );
+        self.bounded(query.fetch_one(&self.pool)).await
     }
 
     /// Forgets a delivery that has arrived, or that nobody wants. False if there was none.

@@ -5,10 +5,7 @@
 
 use sqlx::types::Json;
 
-use crate::store::name_of;
-use crate::{
-    Cursor, JobFilter, JobId, JobSummary, Owner, Result, Store, Timestamp, Todo, storable,
-};
+use crate::{Cursor, Result, Store, Timestamp, Todo};
 
 /// The jobs that were created in one minute, as they stand now.
 #[derive(Debug, Clone, Copy)]
@@ -31,19 +28,6 @@ pub struct RuntimeLoad {
     pub queued: i64,
     /// Since when an outage or a rate limit has held one of them up.
     pub troubled_since: Option<Timestamp>,
-}
-
-#[derive(Debug, Clone)]
-pub struct JobSearch {
-    /// Newest first.
-    pub found: Vec<JobSummary>,
-    /// The oldest job that was looked at, if there are older ones.
-    pub horizon: Option<Cursor>,
-}
-
-impl JobSearch {
-    /// How much is searched of a job's task, of its answer and of its error.
-    pub const CHARS: u32 = 1000;
 }
 
 impl Store {
@@ -101,44 +85,5 @@ impl Store {
             i64::from(limit),
         );
         Ok(self.bounded(query.fetch_one(&self.pool)).await?.unsigned_abs())
-    }
-
-    /// Looks for `text`, in any letter case, in the newest `reach` jobs that pass the filter.
-    pub async fn search_jobs(
-        &self,
-        filter: &JobFilter,
-        text: &str,
-        reach: u32,
-        limit: u32,
-    ) -> Result<JobSearch> {
-        let horizon = self.horizon(filter, reach).await?;
-        let text = storable(text);
-        let found = self.jobs_containing(filter, Some(&text), horizon.as_ref(), limit).await?;
-        Ok(JobSearch { found, horizon })
-    }
-
-    async fn horizon(&self, filter: &JobFilter, reach: u32) -> Result<Option<Cursor>> {
-        let (bot_id, project) =
-            (filter.bot_id.as_deref().map(storable), filter.project.as_deref().map(storable));
-        let query = sqlx::query_as!(
-            Cursor,
-            r#"SELECT "createdAt" AS created_at, "id" FROM "AgentJob"
-            WHERE ($1::text IS NULL OR "owner" = $1) AND ($2::text IS NULL OR "status" = $2)
-                AND ($3::text IS NULL OR "botId" = $3) AND ($4::text IS NULL OR "project" = $4)
-                AND ($5::text IS NULL OR "parentJobId" = $5)
-                AND ($6::timestamptz IS NULL OR ("createdAt", "id") < ($6, $7))
-            ORDER BY "createdAt" DESC, "id" DESC OFFSET $8 LIMIT 2"#,
-            filter.owner.as_ref().map(Owner::as_str),
-            filter.status.map(name_of),
-            bot_id.as_deref(),
-            project.as_deref(),
-            filter.parent.as_ref().map(JobId::as_str),
-            filter.before.as_ref().map(|cursor| cursor.created_at),
-            filter.before.as_ref().map(|cursor| cursor.id.as_str()),
-            i64::from(reach.saturating_sub(1)),
-        );
-        let mut search = self.begin_search().await?;
-        let last_and_next = self.bounded(query.fetch_all(&mut *search)).await?;
-        Ok(<[Cursor; 2]>::try_from(last_and_next).ok().map(|[last, _]| last))
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use sqlx::PgConnection;
 
 use crate::store::to_json;
-use crate::{JobId, NewJob, Owner, Result, Store, TodoId, outbox};
+use crate::{JobId, NewJob, Owner, Result, Store, TodoId, outbox, todo};
 
 #[derive(Debug, Clone, Default)]
 pub struct Ties {
@@ -118,30 +118,12 @@ async fn take_over(
     .map(drop)
 }
 
-/// For a job that has just ended: what it left unfinished reopens, or is blocked if it failed.
-/// No runner takes up a blocked item, so a person is told of it, unless the failure has a todo.
+/// For a job that has just ended.
 pub(crate) async fn untie(
     connection: &mut PgConnection,
     job: &JobId,
     has_failure_todo: bool,
 ) -> sqlx::Result<()> {
-    let released = sqlx::query!(
-        r#"UPDATE "TodoItem" item SET
-            "status" = CASE WHEN failed THEN 'blocked' ELSE 'open' END,
-            "blocker" = CASE WHEN failed THEN format('Job %s failed: %s', $1::text, "error") END,
-            "jobId" = CASE WHEN failed THEN $1 ELSE item."jobId" END,
-            "updatedAt" = clock_timestamp()
-        FROM (SELECT "status" = 'failed' AS failed, "error" FROM "AgentJob" WHERE "id" = $1) job
-        WHERE "claimedBy" = $1 AND "status" || '' = 'in_progress'
-        RETURNING item."id" AS "id: TodoId", failed AS "is_blocked!""#,
-        job.as_str(),
-    )
-    .fetch_all(&mut *connection)
-    .await?;
-    for item in released {
-        if item.is_blocked && !has_failure_todo {
-            outbox::post_todo(connection, &item.id).await?;
-        }
-    }
+    todo::release_claims(connection, job, has_failure_todo).await?;
     outbox::post_job_end(connection, job).await
 }

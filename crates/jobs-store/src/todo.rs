@@ -5,20 +5,20 @@ mod gate;
 mod list;
 mod quota;
 mod raised;
-
-use std::fmt;
+mod release;
 
 pub use find::TodoFilter;
 pub use gate::GateKey;
 pub use list::{NewTodoList, TodoList};
 pub use quota::TodoQuota;
 pub(crate) use raised::{raise_for_failure, set_notices, settle_approval};
+pub(crate) use release::release_claims;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
-use crate::store::name_of;
+use crate::store::{int, name_of};
 use crate::{JobId, Labels, Owner, Result, Store, Timestamp, TodoId, TodoListId, outbox, storable};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -72,17 +72,6 @@ pub enum Resolution {
     Aborted,
 }
 
-macro_rules! display_by_name {
-    ($($name:ty),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-                formatter.write_str(&name_of(self))
-            }
-        }
-    )*};
-}
-display_by_name!(TodoKind, Assignee, TodoStatus, Resolution);
-
 // Its names in JSON are those of the table's columns, which is how it is read.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -106,6 +95,8 @@ pub struct Todo {
     pub job_id: Option<JobId>,
     /// The job that holds it while it is in progress, and afterwards the last that did.
     pub claimed_by: Option<JobId>,
+    /// How many jobs have ended without finishing it, since a person last opened it. Five block it.
+    pub unfinished_jobs: u32,
     pub resolution: Option<Resolution>,
     /// An owner or a job.
     pub closed_by: Option<String>,
@@ -118,6 +109,9 @@ pub struct Todo {
 }
 
 impl Todo {
+    /// So many jobs may leave an item unfinished before it is blocked for a person.
+    pub const MAX_UNFINISHED_JOBS: u32 = 5;
+
     /// The running job that holds its claim.
     pub fn holder(&self) -> Option<&JobId> {
         self.claimed_by.as_ref().filter(|_| self.status == TodoStatus::InProgress)
@@ -237,7 +231,7 @@ impl Store {
                     "assignee" = $3, "status" = $4, "title" = $5, "description" = $6, "department" = $7,
                     "project" = $8, "phase" = $9, "blocker" = $10, "workProduct" = $11, "note" = $12,
                     "claimedBy" = $13, "dispatched" = "dispatched" AND NOT $14, "resolution" = $15, "closedBy" = $16,
-                    "closedAt" = CASE WHEN $17 THEN coalesce("closedAt", now()) END,
+                    "closedAt" = CASE WHEN $17 THEN coalesce("closedAt", now()) END, "unfinishedJobs" = $18,
                     "cause" = CASE WHEN "kind" <> 'gate' OR $4 <> 'cancelled' THEN "cause" END,
                     "updatedAt" = clock_timestamp()
                 WHERE "id" = $1 AND "updatedAt" = $2
@@ -259,6 +253,7 @@ impl Store {
                 after.resolution.map(name_of),
                 after.closed_by,
                 after.status.is_finished(),
+                int(after.unfinished_jobs),
             );
             let Some(Json(saved)) = saved.fetch_optional(&mut *transaction).await? else {
                 return Ok(Saved::Stale);

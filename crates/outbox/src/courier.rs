@@ -7,9 +7,12 @@ use jobs_store::{Content, Destination, JobEnd, Parcel};
 use monitor_core::back_off;
 use supervisor::todos::TodoItem;
 use supervisor::{Supervisor, log_failure};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-const POLL: Duration = Duration::from_millis(400);
+/// Between two looks at the outbox, while anything happens.
+const PAUSE: Duration = Duration::from_millis(400);
+/// How soon a delivery is found that no hint has announced, such as a notice's.
+const IDLE_POLL: Duration = Duration::from_secs(5);
 /// Longer than a try takes. It is also how long a killed process's deliveries wait for another.
 const LEASE: Duration = Duration::from_secs(15);
 const IN_FLIGHT: usize = 64;
@@ -41,15 +44,25 @@ impl Courier {
 
     /// Never ends, and never gives an empty batch.
     pub(crate) fn batches(&self, size: usize) -> impl Stream<Item = Vec<Parcel>> {
-        stream::repeat(()).then(move |()| async move {
-            loop {
-                let taken = self.supervisor.store().take_parcels(self.destination, size, LEASE);
-                match log_failure("read the outbox", taken.await) {
-                    Some(parcels) if !parcels.is_empty() => return parcels,
-                    _ => sleep(POLL).await,
-                }
+        stream::repeat(()).then(move |()| self.next_batch(size))
+    }
+
+    async fn next_batch(&self, size: usize) -> Vec<Parcel> {
+        let (store, mut hints) = (self.supervisor.store(), self.supervisor.subscribe_to_all());
+        loop {
+            hints.mark_unchanged();
+            let taken = store.take_parcels(self.destination, size, LEASE).await;
+            if let Some(parcels) = log_failure("read the outbox", taken).filter(|it| !it.is_empty())
+            {
+                return parcels;
             }
-        })
+            sleep(PAUSE).await;
+            if !hints.has_changed().unwrap_or_default()
+                && matches!(store.is_delivery_due(self.destination, LEASE).await, Ok(false))
+            {
+                let _ = timeout(IDLE_POLL, hints.changed()).await;
+            }
+        }
     }
 
     /// If this is lost, the delivery is tried again when its lease ends.

@@ -31,6 +31,8 @@ pub(crate) enum Hint {
     Mail(JobId),
     /// There may be a job to claim.
     Work,
+    /// A todo has been added or changed.
+    Todos,
 }
 
 /// For each job that somebody follows, how often it has been hinted to be settled.
@@ -134,6 +136,7 @@ impl Supervisor {
             Hint::Settled(job) => self.bus.announce(job, true),
             Hint::Mail(job) => self.tenure().iter().for_each(|tenure| tenure.ring(job)),
             Hint::Work => self.bus.work.notify_one(),
+            Hint::Todos => self.bus.any_change.send_replace(()),
         }
     }
 }
@@ -145,6 +148,7 @@ impl Hint {
             Self::Settled(job) => format!("s{job}"),
             Self::Mail(job) => format!("m{job}"),
             Self::Work => "w".into(),
+            Self::Todos => "t".into(),
         }
     }
 
@@ -154,6 +158,7 @@ impl Hint {
             ("s", job) => Some(Self::Settled(job.into())),
             ("m", job) => Some(Self::Mail(job.into())),
             ("w", _) => Some(Self::Work),
+            ("t", _) => Some(Self::Todos),
             _ => None,
         }
     }

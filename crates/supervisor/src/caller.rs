@@ -23,6 +23,8 @@ pub struct Caller {
     pub is_operator: bool,
     /// The running job that is calling. What it spawns is its child.
     pub job: Option<JobId>,
+    /// The call is a tool's, so a model may have decided on it.
+    pub by_tool: bool,
     /// The longest that a call may wait for a job.
     pub max_wait: Duration,
     /// The W3C trace context that what it spawns is to continue.
@@ -42,6 +44,7 @@ impl Caller {
             owner: Owner::operator(),
             is_operator: true,
             job: None,
+            by_tool: false,
             max_wait: DEFAULT_WAIT,
             traceparent: None,
         }
@@ -64,6 +67,19 @@ impl Caller {
     /// The owner to which lists are confined.
     pub fn scope(&self) -> Option<Owner> {
         (!self.is_operator).then(|| self.owner.clone())
+    }
+
+    /// Refuses whoever may be a model that speaks for a person: a job, or a user's chat agent.
+    /// A tool call as `operator` comes from the key's holder, who may have no orchestrator to answer in.
+    pub(crate) fn require_person(&self, privilege: &str) -> Result<()> {
+        let cure = if self.job.is_some() {
+            "not a job. Leave it as it is, and end your turn"
+        } else if self.by_tool && self.owner != Owner::operator() {
+            "not their agent. Tell them to answer it in Forge's dashboard, or with `orchestrator todos`"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Forbidden(format!("Only a person may {privilege}, {cure}.")))
     }
 
     /// `privilege` completes "Only an operator may …".

@@ -60,10 +60,7 @@ impl Supervisor {
         }
         filter.owner = filter.owner.or(caller.scope());
         let mut jobs = self.store.jobs(&filter, limit.saturating_add(1)).await?;
-        let has_more = jobs.len() > limit as usize;
-        jobs.truncate(limit as usize);
-        let last = jobs.last().filter(|_| has_more);
-        let next = last.map(|job| Cursor { created_at: job.created_at, id: job.id.to_string() });
+        let next = Cursor::cut_page(&mut jobs, limit, |job| (job.created_at, job.id.as_str()));
         Ok((jobs, next))
     }
 

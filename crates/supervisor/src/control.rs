@@ -113,11 +113,7 @@ impl Supervisor {
         approve: bool,
     ) -> Result<JobId> {
         caller.require_operator("answer an approval")?;
-        if caller.job.is_some() {
-            return Err(Error::Forbidden(
-                "Only a person may answer an approval, not a job.".into(),
-            ));
-        }
+        caller.require_person("answer an approval")?;
         let job = self.find(caller, reference, ResultPage::NONE).await?;
         let not_waiting =
             || Error::Conflict(format!("Job {} is not waiting for an approval.", job.id));

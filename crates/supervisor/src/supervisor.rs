@@ -139,7 +139,7 @@ impl Supervisor {
         self.bus.subscribe(job)
     }
 
-    /// Hints that any job has changed.
+    /// Hints that any job or todo has changed.
     pub fn subscribe_to_all(&self) -> watch::Receiver<()> {
         self.bus.subscribe_to_all()
     }

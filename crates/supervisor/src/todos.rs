@@ -6,8 +6,8 @@ mod update;
 use std::num::NonZeroU32;
 
 use jobs_store::{
-    Assignee, Cursor, GateKey, Labels, NewTodo, NewTodoList, Timestamp, Todo, TodoFilter, TodoKind,
-    TodoList, TodoQuota, TodoStatus,
+    Assignee, Cursor, GateKey, Labels, NewTodo, NewTodoList, Todo, TodoFilter, TodoKind, TodoList,
+    TodoQuota, TodoStatus,
 };
 pub use requests::{
     Action, CreateTodoItem, CreateTodoList, FindTodoItems, FindTodoLists, StatusFilter, TodoChange,
@@ -15,6 +15,7 @@ pub use requests::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::bus::Hint;
 use crate::fields::{MAX_LABEL_BYTES, check_label, check_labels, cursor, given};
 use crate::{Caller, Error, Result, Supervisor};
 
@@ -36,14 +37,14 @@ pub struct TodoItem {
 #[serde(rename_all = "camelCase")]
 pub struct TodoPage {
     pub items: Vec<TodoItem>,
-    pub next_cursor: Option<String>,
+    pub next_cursor: Option<Cursor>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TodoListPage {
     pub lists: Vec<TodoList>,
-    pub next_cursor: Option<String>,
+    pub next_cursor: Option<Cursor>,
 }
 
 /// What was made, or what was there already under the same name, key or gate.
@@ -83,7 +84,8 @@ impl Supervisor {
         let (project, text) = (project.as_deref(), text.as_deref());
         let mut lists =
             self.store.todo_lists(owner.as_ref(), project, text, after.as_ref(), limit + 1).await?;
-        let next_cursor = cut_page(&mut lists, limit, |list| (list.created_at, list.id.as_str()));
+        let next_cursor =
+            Cursor::cut_page(&mut lists, limit, |list| (list.created_at, list.id.as_str()));
         Ok(TodoListPage { lists, next_cursor })
     }
 
@@ -125,6 +127,7 @@ impl Supervisor {
         }
         let added = self.store.add_todo_within(&todo, self.todo_quota(caller)).await?;
         let (todo, created) = added.ok_or_else(|| self.over_todo_quota())?;
+        self.hint(Hint::Todos);
         Ok(Created { it: self.show_todo(todo), created })
     }
 
@@ -145,7 +148,8 @@ impl Supervisor {
         };
         let limit = request.limit.unwrap_or(DEFAULT_PAGE);
         let mut todos = self.store.todos(&filter, limit + 1).await?;
-        let next_cursor = cut_page(&mut todos, limit, |todo| (todo.created_at, todo.id.as_str()));
+        let next_cursor =
+            Cursor::cut_page(&mut todos, limit, |todo| (todo.created_at, todo.id.as_str()));
         Ok(TodoPage {
             items: todos.into_iter().map(|todo| self.show_todo(todo)).collect(),
             next_cursor,
@@ -221,16 +225,4 @@ impl StatusFilter {
 fn required(field: &'static str, text: Option<String>) -> Result<String> {
     check_label(field, text, MAX_LABEL_BYTES)?
         .ok_or_else(|| Error::invalid(field, format!("`{field}` is missing or empty. Send one.")))
-}
-
-/// Cuts rows, of which one too many were asked for, to a page, and gives the next page's cursor.
-fn cut_page<T>(
-    rows: &mut Vec<T>,
-    limit: u32,
-    place: fn(&T) -> (Timestamp, &str),
-) -> Option<String> {
-    let has_more = rows.len() > limit as usize;
-    rows.truncate(limit as usize);
-    let (created_at, id) = place(rows.last().filter(|_| has_more)?);
-    Some(Cursor { created_at, id: id.into() }.to_string())
 }

@@ -29,7 +29,7 @@ where
 {
     let supervisor = supervisor.clone();
     Tool::new(name, description, move |caller, input| {
-        let call = run(supervisor.clone(), caller, input);
+        let call = run(supervisor.clone(), Caller { by_tool: true, ..caller }, input);
         async { call.await.map_err(ToolError::from) }
     })
 }

@@ -45,7 +45,7 @@ impl Store {
                     AND ($7::text IS NULL OR lower("project") = lower($7))
                     AND ($8::text IS NULL OR lower("phase") = lower($8))
                     AND ($9::text IS NULL OR "jobId" = $9 OR "claimedBy" = $9)
-                    AND ($10::text IS NULL OR strpos(lower("title"), lower($10)) > 0)
+                    AND ($10::text IS NULL OR "title" ILIKE $10)
                     AND ($11::timestamptz IS NULL OR CASE WHEN $13
                         THEN ("createdAt", "id") > ($11, $12) ELSE ("createdAt", "id") < ($11, $12) END)
                 ORDER BY CASE WHEN $13 THEN "createdAt" END, CASE WHEN $13 THEN "id" END,
@@ -61,7 +61,7 @@ impl Store {
             project.as_deref(),
             phase.as_deref(),
             filter.job.as_ref().map(JobId::as_str),
-            text.as_deref(),
+            text.as_deref().map(containing),
             filter.after.as_ref().map(|cursor| cursor.created_at),
             filter.after.as_ref().map(|cursor| cursor.id.as_str()),
             filter.oldest_first,
@@ -79,4 +79,9 @@ impl Store {
         );
         self.bounded(query.fetch_one(&self.pool)).await
     }
+}
+
+/// The `LIKE` pattern of whatever holds `text`.
+fn containing(text: &str) -> String {
+    format!("%{}%", text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"))
 }

@@ -32,6 +32,10 @@ impl Store {
     /// closes the todos of those that are over.
     pub async fn set_notices(&self, prefix: &str, current: &[NewTodo]) -> Result<()> {
         self.bounded(async {
+            // The usual case, which the upkeep repeats all day, is one statement.
+            if current.is_empty() {
+                return settle(&mut *self.pool.acquire().await?, prefix, &[]).await;
+            }
             let mut transaction = self.pool.begin().await?;
             set_notices(&mut transaction, prefix, current).await?;
             transaction.commit().await

@@ -6,6 +6,7 @@ use jobs_store::{Assignee, JobId, Resolution, ResultPage, Saved, Todo, TodoKind,
 use tokio::time::{Instant, sleep};
 
 use super::{Action, MAX_TEXT_BYTES, TodoChange, TodoItem, actions, required};
+use crate::bus::Hint;
 use crate::fields::{MAX_LABEL_BYTES, MAX_LINK_BYTES, check_label};
 use crate::{Caller, Error, Result, Supervisor};
 
@@ -92,7 +93,10 @@ impl Supervisor {
             revise(&mut after)?;
             let tell = needs_person(&after) && !needs_person(&before);
             match self.store.save_todo(&before, &after, tell, self.todo_quota(caller)).await? {
-                Saved::Yes(todo) => return Ok(self.show_todo(*todo)),
+                Saved::Yes(todo) => {
+                    self.hint(Hint::Todos);
+                    return Ok(self.show_todo(*todo));
+                }
                 Saved::Stale => before = self.reach_todo(caller, before.id.as_str()).await?,
                 Saved::OverQuota => return Err(self.over_todo_quota()),
                 Saved::HolderEnded => {
@@ -128,11 +132,9 @@ fn asked_action(caller: &Caller, todo: &Todo, change: &TodoChange) -> Result<Opt
     if !is_question && change.action.is_none() {
         return Ok(None);
     }
-    if caller.job.is_some() {
-        return Err(Error::Forbidden(format!(
-            "Only a person may answer todo {}, not a job. Leave it open, and end your turn.",
-            todo.id
-        )));
+    // A chat agent may start a job, so it may also run one again.
+    if is_question || caller.job.is_some() {
+        caller.require_person(&format!("answer todo {}", todo.id))?;
     }
     let action = change.action.or(match (todo.kind, change.status) {
         (TodoKind::Gate, Some(TodoStatus::Done)) => Some(Action::Approve),
@@ -219,8 +221,8 @@ fn set_status(caller: &Caller, todo: &mut Todo, status: TodoStatus) -> Result<()
         }
         todo.claimed_by = caller.job.clone();
     }
-    if status == TodoStatus::Open && todo.status == TodoStatus::Blocked {
-        todo.blocker = None;
+    if status == TodoStatus::Open && todo.status != TodoStatus::Open {
+        reopen(caller, todo)?;
     }
     if !status.is_finished() {
         (todo.closed_by, todo.resolution) = (None, None);
@@ -229,6 +231,19 @@ fn set_status(caller: &Caller, todo: &mut Todo, status: TodoStatus) -> Result<()
         todo.closed_by = Some(job.map_or_else(|| caller.owner.to_string(), JobId::to_string));
     }
     todo.status = status;
+    Ok(())
+}
+
+/// No job gives an item more tries, or a runner could dispatch it for ever.
+fn reopen(caller: &Caller, todo: &mut Todo) -> Result<()> {
+    if caller.job.is_none() {
+        todo.unfinished_jobs = 0;
+    } else if todo.unfinished_jobs >= Todo::MAX_UNFINISHED_JOBS {
+        caller.require_person(&format!("reopen todo {} after so many tries", todo.id))?;
+    }
+    if todo.status == TodoStatus::Blocked {
+        todo.blocker = None;
+    }
     Ok(())
 }
 

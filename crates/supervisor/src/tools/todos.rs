@@ -45,7 +45,7 @@ pub fn todo_tools(supervisor: &Supervisor) -> Toolbox<Caller> {
             "Claim, finish, block or edit a todo item. Claim one with status \"in_progress\" before \
              you do it or dispatch it; if that is refused, somebody else has it. The claim passes to \
              the agent that you spawn for it. An item that is unfinished when its job ends reopens. \
-             Only a person can resolve a gate.",
+             Only a person can answer a gate or an approval, in Forge's dashboard.",
             async |supervisor, caller, input: UpdateTodoItem| {
                 supervisor.update_todo(&caller, &input.id, input.change).await
             },

@@ -96,6 +96,9 @@ async fn items_are_listed_filtered_paged_and_kept_from_other_users() {
         (json!({ "listId": "Launch", "oldestFirst": true }), vec!["One", "Two"]),
         (json!({ "assignee": "agent", "status": "open" }), vec!["Two"]),
         (json!({ "status": "blocked", "query": "%" }), vec!["100% \u{FFFD}"]),
+        (json!({ "query": "WO" }), vec!["Two"]),
+        (json!({ "query": "O_e" }), vec![]),
+        (json!({ "query": "\\" }), vec![]),
         (json!({ "owner": "bob", "assignee": "person", "phase": "" }), vec!["One"]),
     ] {
         assert_eq!(titles(&ada.find(filter.clone()).await), expected, "{filter}");
@@ -292,4 +295,51 @@ async fn one_gate_is_open_for_a_phase_and_no_job_can_resolve_it() {
     assert_ne!(second, opened[0]);
     assert_eq!(todos.set(&second, "done").await.unwrap()["resolution"], "approved");
     assert_eq!(todos.add(gate("Atlas")).await, second, "its approval is not yet spent");
+}
+
+#[tokio::test]
+async fn not_even_an_operators_chat_agent_answers_a_gate_or_an_approval() {
+    let forge = Setup::new().set("FORGE_OPERATORS", "ada").start().await;
+    forge.chat.agent("Careful", async |run| {
+        run.ask_approval("deploy", "{}", "deployed").await;
+    });
+    let agent = Todos::of(&forge, "ada");
+    let gate = json!({ "title": "Go?", "gate": true, "department": "Lab", "project": "Atlas", "phase": "Spec" });
+    agent.add(gate).await;
+    let job = forge.spawn("Careful", json!({})).await;
+
+    for todo in forge.until_open_todos(2).await {
+        for (field, value) in [("action", "approve"), ("action", "reject"), ("status", "done")] {
+            let answer = json!({ "id": todo["id"], field: value });
+            assert_has(&refusal(&agent.0, "updateTodoItem", answer).await, "Only a person");
+        }
+    }
+    let answer = json!({ "job_id": job, "approval": "approve" });
+    assert_has(&refusal(&forge.user("ada"), "message_job", answer).await, "Only a person");
+    assert_eq!(forge.open_todos().await.len(), 2);
+}
+
+#[tokio::test]
+async fn an_item_that_five_jobs_leave_unfinished_is_blocked_and_no_job_reopens_it() {
+    let forge = Forge::start().await;
+    let todos = Todos::of(&forge, "operator");
+    let item = todos.add_for_agent("Work").await;
+    forge.chat.agent("Forgetful", async |run| run.say("Done."));
+    runner(&forge, "Reopener", async |agent, todos| {
+        let reopened = todos.set(text(&todos.find(json!({})).await[0]["id"]), "open").await;
+        agent.run.say(reopened.err().unwrap_or("Reopened.".into()));
+    });
+
+    // To hand an item back is to leave it unfinished too.
+    for worker in ["Forgetful", "Reopener", "Forgetful", "Forgetful", "Reopener"] {
+        assert_eq!(todos.get(&item).await["status"], "open");
+        forge.run(worker, json!({ "todo_id": item })).await;
+    }
+    let blocked = todos.get(&item).await;
+    assert_eq!((text(&blocked["status"]), &blocked["unfinishedJobs"]), ("blocked", &json!(5)));
+    assert_has(text(&forge.run("Reopener", json!({})).await["summary"]), "Only a person");
+
+    todos.set(&item, "open").await.unwrap();
+    forge.run("Forgetful", json!({ "todo_id": item })).await;
+    assert_eq!(todos.get(&item).await["status"], "open");
 }

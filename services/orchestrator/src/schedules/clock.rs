@@ -1,5 +1,5 @@
-//! The orchestrator's own clock. It looks at the time each second, so that neither a sleeping
-//! machine nor a change of its time makes it oversleep, and tends only the schedules that need it.
+//! The orchestrator's own clock. It sleeps until the next slot, or until a job or a file changes,
+//! and tends only the schedules that need it.
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -11,11 +11,14 @@ use jobs_store::SlotState;
 use supervisor::log_failure;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
+use super::agenda::age;
 use super::{Entry, Schedules};
 
 const TICK: Duration = Duration::from_secs(1);
+/// Bounds what a lost hint, a sleeping machine or a change of its time can delay.
+const LONGEST_REST: Duration = Duration::from_secs(10);
 /// Leaves connections for jobs and requests when many slots come at once.
 const TENDED_AT_ONCE: usize = 6;
 /// A schedule that takes longer is waiting for git or a runtime, and gives up its place.
@@ -34,30 +37,52 @@ pub(super) struct Pace {
 pub(super) async fn run(schedules: Schedules) {
     let places = Arc::new(Semaphore::new(TENDED_AT_ONCE));
     let mut passes = JoinSet::new();
+    let (mut jobs, mut files) =
+        (schedules.supervisor.subscribe_to_all(), schedules.loaded.subscribe());
     loop {
         while passes.try_join_next().is_some() {}
-        let loaded = schedules.loaded();
-        if !loaded.entries.is_empty()
-            && let Some(unsettled) = schedules.survey().await
-        {
-            let now = schedules.now();
-            for (key, entry) in &loaded.entries {
-                let Ok(mut pace) = Arc::clone(&entry.pace).try_lock_owned() else { continue };
-                let may_retry = pace.retry.is_none_or(|(at, _)| at <= Instant::now());
-                if pace.next_slot <= now || (may_retry && unsettled.contains(key)) {
-                    let (schedules, entry, places) =
-                        (schedules.clone(), entry.clone(), places.clone());
-                    passes
-                        .spawn(async move { schedules.keep_up(&entry, &mut pace, &places).await });
-                }
-            }
+        jobs.mark_unchanged();
+        files.mark_unchanged();
+        let needed_at = schedules.start_passes(&mut passes, &places).await;
+
+        let (now, instant) = (schedules.now(), Instant::now());
+        let into_second = Duration::from_nanos(now.subsec_nanosecond().unsigned_abs().into());
+        let wake = instant + age(now, needed_at.unwrap_or(Timestamp::MAX)).min(LONGEST_REST);
+        sleep_until(instant + TICK - into_second).await;
+        tokio::select! {
+            () = sleep_until(wake) => {}
+            _ = jobs.changed() => {}
+            _ = files.changed() => {}
         }
-        let into_second = schedules.now().subsec_nanosecond().unsigned_abs();
-        sleep(TICK - Duration::from_nanos(into_second.into())).await;
     }
 }
 
 impl Schedules {
+    /// Has each schedule tended that needs it. Gives the time at which one next will.
+    async fn start_passes(
+        &self,
+        passes: &mut JoinSet<()>,
+        places: &Arc<Semaphore>,
+    ) -> Option<Timestamp> {
+        let loaded = self.loaded();
+        if loaded.entries.is_empty() {
+            return None;
+        }
+        let Some(unsettled) = self.survey().await else { return Some(self.now()) };
+        let now = self.now();
+        let needs = loaded.entries.iter().map(|(key, entry)| {
+            let Ok(mut pace) = Arc::clone(&entry.pace).try_lock_owned() else { return now };
+            let (next_slot, is_unsettled) = (pace.next_slot, unsettled.contains(key));
+            let may_retry = pace.retry.is_none_or(|(at, _)| at <= Instant::now());
+            if next_slot <= now || (may_retry && is_unsettled) {
+                let (schedules, entry, places) = (self.clone(), entry.clone(), places.clone());
+                passes.spawn(async move { schedules.keep_up(&entry, &mut pace, &places).await });
+            }
+            if is_unsettled { now } else { next_slot }
+        });
+        needs.min()
+    }
+
     /// Finds the work that ended jobs and killed replicas have left. It also sets the time by the
     /// database's, since a replica that ran ahead would use up everybody's slots.
     async fn survey(&self) -> Option<HashSet<String>> {

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::App;
 
-/// Hints can be lost, todos and schedules send none, and "a minute ago" goes stale.
+/// Hints can be lost, notices and schedules send none, and "a minute ago" goes stale.
 const LONGEST_QUIET: Duration = Duration::from_secs(3);
 /// A stream ends after this many events, and a reader who is still admitted opens another.
 const MAX_EVENTS: usize = 300;

@@ -72,10 +72,8 @@ async fn page(State(app): State<App>, frame: Frame, Query(asked): Query<Asked>) 
             store.todos(&filter(None, &[TodoStatus::Done, TodoStatus::Cancelled]), limit).await?
         }
     };
-    let has_more = todos.len() > PAGE_TODOS as usize;
-    todos.truncate(PAGE_TODOS as usize);
-    let last = todos.last().filter(|_| has_more);
-    let older = last.map(|todo| Cursor { created_at: todo.created_at, id: todo.id.to_string() });
+    let older =
+        Cursor::cut_page(&mut todos, PAGE_TODOS, |todo| (todo.created_at, todo.id.as_str()));
     let address =
         |tab, before: &str| href("/ui/todos", [("tab", &*words::name_of(tab)), ("before", before)]);
 

@@ -289,3 +289,16 @@ async fn with_a_git_repo_the_line_is_pushed() {
     let expected = format!("# Mine\nPushed since\n- [ ] 🚫 Look <!-- {id} -->\n");
     assert_eq!(git(&remote, "show main:TODO.md"), expected);
 }
+
+#[tokio::test]
+async fn a_person_is_told_of_an_item_that_its_workers_keep_leaving_unfinished() {
+    let receiver = Receiver::start(|_, _| true).await;
+    let forge = Forge::start_with(|it| receiver.configure(it)).await;
+    forge.chat.agent("Forgetful", async |run| run.say("Done."));
+    let item = forge.post("/todos", json!({ "title": "Work", "assignee": "agent" })).await.ok();
+    for _ in 0..5 {
+        forge.spawn("Forgetful", json!({ "todoId": item["id"], "mode": "sync" })).await;
+    }
+    let told = receiver.taken(HOOK, 1).await[0].json();
+    assert!(text(&told["text"]).contains("5 jobs have left it unfinished"), "{told}");
+}

@@ -18,14 +18,14 @@ const MAX_WAIT: Duration = Duration::from_secs(24 * 3600);
 const SYNC_PAUSE: Duration = Duration::from_secs(1);
 
 impl App {
-    pub fn require_model(&self) -> Result<(), Error> {
+    pub(crate) fn require_model(&self) -> Result<(), Error> {
         let cure = "This needs a model. Start the orchestrator with OPENAI_BASE_URL, \
                     OPENAI_API_KEY and FORGE_MODEL set.";
         if self.has_model { Ok(()) } else { Err(Error::Unavailable(cure.into())) }
     }
 
     /// The agent that has a job's conversation now, after routing and hand-offs.
-    pub async fn holder_of(&self, job: &Job) -> Result<String, Error> {
+    pub(crate) async fn holder_of(&self, job: &Job) -> Result<String, Error> {
         let holder = self.supervisor.store().conversation_bot(job.conversation_id).await?;
         Ok(holder.unwrap_or_else(|| job.bot_id.clone()))
     }

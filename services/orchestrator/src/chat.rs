@@ -25,7 +25,7 @@ const MAX_NOTE_BYTES: usize = 4000;
 
 /// What one person can do in chat. Wherever it takes a `conversation`, that is the conversation id
 /// or the job id of any turn.
-pub struct Chat<'a> {
+pub(crate) struct Chat<'a> {
     app: &'a App,
     caller: &'a Caller,
 }
@@ -33,7 +33,7 @@ pub struct Chat<'a> {
 /// The turn that has a message.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Sent {
+pub(crate) struct Sent {
     #[schemars(with = "String")]
     pub job_id: JobId,
     #[schemars(with = "String")]
@@ -43,7 +43,7 @@ pub struct Sent {
 }
 
 #[derive(Debug, Clone)]
-pub struct Conversation {
+pub(crate) struct Conversation {
     /// It changes when a turn has to start afresh.
     pub id: Uuid,
     /// The bot that holds it now.
@@ -53,28 +53,27 @@ pub struct Conversation {
 }
 
 #[derive(Debug, Clone)]
-pub struct Turn {
+pub(crate) struct Turn {
     pub message: String,
-    /// Its `result` is the whole answer.
     pub job: Job,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub(crate) enum Verdict {
     Approve,
     Reject,
 }
 
 impl App {
-    pub fn chat<'a>(&'a self, caller: &'a Caller) -> Chat<'a> {
+    pub(crate) fn chat<'a>(&'a self, caller: &'a Caller) -> Chat<'a> {
         Chat { app: self, caller }
     }
 }
 
 impl Chat<'_> {
     /// Begins a conversation with `bot`, or else with Forge Chat.
-    pub async fn begin(&self, bot: Option<&str>, message: &str) -> Result<Sent> {
+    pub(crate) async fn begin(&self, bot: Option<&str>, message: &str) -> Result<Sent> {
         let bot_id = match bot.filter(|bot| !bot.trim().is_empty()) {
             Some(bot) => bot,
             None => self.default_bot()?,
@@ -84,7 +83,7 @@ impl Chat<'_> {
     }
 
     /// Starts the next turn. While one is running, the message joins that one.
-    pub async fn send(&self, conversation: &str, message: &str) -> Result<Sent> {
+    pub(crate) async fn send(&self, conversation: &str, message: &str) -> Result<Sent> {
         let supervisor = &self.app.supervisor;
         let mut last = self.last_turn(conversation, ResultPage::NONE).await?;
         if last.status == Status::Running {
@@ -103,17 +102,22 @@ impl Chat<'_> {
         self.spawn(self.app.holder_of(&last).await?, Some(&last), message).await
     }
 
-    /// The conversation with up to `limit` of its turns.
-    pub async fn read(&self, conversation: &str, limit: usize) -> Result<Conversation> {
+    /// The conversation with up to `limit` of its turns, and that `page` of each answer.
+    pub(crate) async fn read(
+        &self,
+        conversation: &str,
+        limit: usize,
+        page: ResultPage,
+    ) -> Result<Conversation> {
         let store = self.app.supervisor.store();
-        let last = self.last_turn(conversation, ResultPage::WHOLE).await?;
+        let last = self.last_turn(conversation, page).await?;
         let (id, bot_id) = (last.conversation_id, self.app.holder_of(&last).await?);
         let (mut turns, mut next) = (Vec::new(), Some(last));
         while turns.len() < limit
             && let Some(job) = next.take()
         {
             if let Some(previous) = job.metadata[PREVIOUS_TURN].as_str() {
-                let previous = store.job(&previous.into(), ResultPage::WHOLE).await?;
+                let previous = store.job(&previous.into(), page).await?;
                 next = previous.filter(|job| self.caller.may_reach(&job.owner));
             }
             let (message, _) = store.job_request(&job.id).await?.unwrap_or_default();
@@ -124,7 +128,7 @@ impl Chat<'_> {
     }
 
     /// The open gates that this person may answer, newest first, whichever job opened them.
-    pub async fn gates(&self) -> Result<Vec<TodoItem>> {
+    pub(crate) async fn gates(&self) -> Result<Vec<TodoItem>> {
         let open = FindTodoItems {
             kind: Some(TodoKind::Gate),
             status: Some(StatusFilter::Unfinished),
@@ -135,7 +139,7 @@ impl Chat<'_> {
     }
 
     /// Records the answer to a gate, then tells the bot, so that the project goes on at once.
-    pub async fn answer_gate(
+    pub(crate) async fn answer_gate(
         &self,
         conversation: Option<&str>,
         gate: &str,

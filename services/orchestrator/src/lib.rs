@@ -1,20 +1,21 @@
 //! Runs agents on request and on a schedule, and shows people how that work is going.
 //!
-//! It is a thin layer over the supervisor: [`api`] holds the HTTP routes, and [`cli`] the commands,
+//! It is a thin layer over the supervisor: `api` holds the HTTP routes, and [`cli`] the commands,
 //! most of which are clients of those routes.
 
-pub mod api;
+mod api;
 mod built_in;
-pub mod chat;
+mod chat;
 pub mod cli;
 mod doctor;
 pub mod inngest;
 mod retention;
-pub mod schedules;
+mod schedules;
 mod serve;
-pub mod ui;
+mod ui;
 
 pub use cli::{Cli, run};
-pub use serve::{App, Settings};
+use serve::App;
+pub use serve::Settings;
 
 const NAME: &str = env!("CARGO_PKG_NAME");

@@ -42,7 +42,7 @@ pub struct Settings {
 
 /// What routes and loops share. Cheap to clone.
 #[derive(Clone)]
-pub struct App {
+pub(crate) struct App {
     pub supervisor: Supervisor,
     pub repo: Option<Repo>,
     /// It runs jobs only if a model is configured.
@@ -57,12 +57,7 @@ pub struct App {
 
 pub(crate) async fn serve(settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
     let server = Server::bind(&settings.listen)?;
-    let inngest = inngest::Endpoint::new(
-        settings.inngest,
-        settings.outbox.inngest.clone(),
-        settings.supervision.public_url.clone(),
-        server.address(),
-    )?;
+    let inngest = inngest::Endpoint::new(&settings, server.address())?;
     let store = settings.supervision.store()?;
     let mut runtimes = settings.supervision.remote_runtimes(&store)?;
     let models = Arc::new(Models::new(&settings.models)?);

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use jobs_store::Status;
+use jobs_store::{ResultPage, Status};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use supervisor::Caller;
@@ -101,7 +101,8 @@ async fn read(
     Path(id): Path<String>,
     Query(latest): Query<Latest>,
 ) -> Result<Json<ChatView>> {
-    let chat = app.chat(&caller).read(&id, latest.limit.unwrap_or(DEFAULT_TURNS)).await?;
+    let limit = latest.limit.unwrap_or(DEFAULT_TURNS);
+    let chat = app.chat(&caller).read(&id, limit, ResultPage::WHOLE).await?;
     let turns = chat.turns.into_iter().map(|Turn { message, job }| TurnView {
         job_id: job.id.to_string(),
         status: job.status,

@@ -22,13 +22,13 @@ const BODY_DEADLINE: Duration = Duration::from_secs(60);
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 
 /// A JSON body, whatever its `Content-Type`. No body at all reads as `{}`.
-pub struct Body<T>(pub T);
+pub(crate) struct Body<T>(pub T);
 
 /// The query string. An empty parameter is absent, except that a bare flag is true.
-pub struct Query<T>(pub T);
+pub(crate) struct Query<T>(pub T);
 
 /// The parameters in the path.
-pub struct Path<T>(pub T);
+pub(crate) struct Path<T>(pub T);
 
 impl FromRequestParts<App> for Caller {
     type Rejection = Problem;

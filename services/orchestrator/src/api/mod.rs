@@ -15,9 +15,10 @@ mod todos;
 
 use axum::Router;
 use axum::routing::get;
-pub use extract::{Body, Path, Query};
-pub use openapi::{Api, Created, Describe, Operation};
-pub use problem::{Problem, Result};
+use extract::{Body, Path, Query};
+use openapi::{Api, Describe, Operation};
+pub(crate) use problem::Problem;
+use problem::Result;
 
 use crate::App;
 use crate::ui::access::key_or_session;

@@ -13,12 +13,10 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::handler::Handler;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode};
-use axum::response::{IntoResponse, NoContent, Response};
-use axum::routing::{self, MethodRouter};
-use axum::{Json, Router};
+use axum::response::NoContent;
+use axum::{Json, Router, routing};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
-use serde::Serialize;
 use serde_json::{Value, json};
 use supervisor::Caller;
 
@@ -26,52 +24,44 @@ use super::{Body, Path, Problem, Query, problem};
 use crate::App;
 
 /// The routes that need the key, with their document.
-pub struct Api {
+pub(crate) struct Api {
     router: Router<App>,
     paths: Value,
     schemas: SchemaGenerator,
 }
 
 /// One route's entry in the document.
-pub struct Operation<'a> {
+pub(crate) struct Operation<'a> {
     entry: Value,
     parameters: Vec<Value>,
     schemas: &'a mut SchemaGenerator,
 }
 
 /// An argument or the result of a handler, which adds what it knows to the route's entry.
-pub trait Describe {
+pub(crate) trait Describe {
     fn describe(_operation: &mut Operation<'_>) {}
 }
 
 /// A handler whose arguments and result can all [`Describe`] themselves.
-pub trait DescribedHandler<Arguments> {
+pub(crate) trait DescribedHandler<Arguments> {
     fn describe(operation: &mut Operation<'_>);
 }
-
-/// JSON with the status 201.
-pub struct Created<T>(pub T);
 
 macro_rules! methods {
     ($($method:ident)*) => {$(
         /// `id` names the operation in generated clients.
-        pub fn $method<H, T: 'static, A>(&mut self, path: &str, id: &str, summary: &str, handler: H)
+        pub(crate) fn $method<H, T: 'static, A>(&mut self, path: &str, id: &str, summary: &str, handler: H)
         where
             H: Handler<T, App> + DescribedHandler<A>,
         {
             self.document(stringify!($method), path, id, summary, H::describe);
-            self.undocumented(path, routing::$method(handler));
+            self.router = std::mem::take(&mut self.router).route(path, routing::$method(handler));
         }
     )*};
 }
 
 impl Api {
     methods!(get post patch delete);
-
-    /// A route that OpenAPI cannot describe, such as a WebSocket.
-    pub fn undocumented(&mut self, path: &str, route: MethodRouter<App>) {
-        self.router = std::mem::take(&mut self.router).route(path, route);
-    }
 
     fn document(
         &mut self,
@@ -130,12 +120,17 @@ impl Default for Api {
 
 impl Operation<'_> {
     /// An optional header that holds text.
-    pub fn header(&mut self, name: &str, description: &str) {
+    pub(crate) fn header(&mut self, name: &str, description: &str) {
         let schema = json!({ "type": "string", "description": description });
         self.parameter("header", name, false, schema);
     }
 
-    pub fn respond<T: JsonSchema>(&mut self, status: &str, media_type: &str, description: &str) {
+    pub(crate) fn respond<T: JsonSchema>(
+        &mut self,
+        status: &str,
+        media_type: &str,
+        description: &str,
+    ) {
         let content = json!({ media_type: { "schema": self.schemas.subschema_for::<T>() } });
         self.entry["responses"][status] = json!({ "description": description, "content": content });
     }
@@ -192,21 +187,9 @@ impl<T: JsonSchema> Describe for Json<T> {
     }
 }
 
-impl<T: JsonSchema> Describe for Created<T> {
-    fn describe(operation: &mut Operation<'_>) {
-        operation.respond::<T>("201", "application/json", "Created");
-    }
-}
-
 impl Describe for NoContent {
     fn describe(operation: &mut Operation<'_>) {
         operation.entry["responses"]["204"] = json!({ "description": "Done" });
-    }
-}
-
-impl<T: Serialize> IntoResponse for Created<T> {
-    fn into_response(self) -> Response {
-        (StatusCode::CREATED, Json(self.0)).into_response()
     }
 }
 

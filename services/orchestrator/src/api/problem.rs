@@ -11,11 +11,11 @@ use supervisor::Error;
 
 pub(super) const MEDIA_TYPE: &str = "application/problem+json";
 
-pub type Result<T, E = Problem> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = Problem> = std::result::Result<T, E>;
 
 /// Why a request was refused (RFC 9457).
 #[derive(Debug, Clone, Serialize, JsonSchema)]
-pub struct Problem {
+pub(crate) struct Problem {
     /// The name of the HTTP status.
     pub title: &'static str,
     pub status: u16,
@@ -27,13 +27,13 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
+    pub(crate) fn new(status: StatusCode, detail: impl Into<String>) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
         Self { title, status: status.as_u16(), detail: detail.into(), field: None }
     }
 
     /// An empty `field` stands for the whole request.
-    pub fn invalid(field: impl Into<String>, detail: impl Into<String>) -> Self {
+    pub(crate) fn invalid(field: impl Into<String>, detail: impl Into<String>) -> Self {
         let field = Some(field.into()).filter(|field| !field.is_empty());
         Self { field, ..Self::new(StatusCode::BAD_REQUEST, detail) }
     }

@@ -29,7 +29,7 @@ struct History {
 }
 
 async fn list(State(app): State<App>, caller: Caller) -> Result<Json<ScheduleList>> {
-    Ok(Json(app.schedules.list(&caller).await?))
+    Ok(Json(app.schedules.list(&caller, 0..usize::MAX).await?))
 }
 
 async fn show(

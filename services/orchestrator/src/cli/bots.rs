@@ -3,8 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::follow::note;
-use super::{Client, ClientSettings, Table, cell, printable};
+use super::{Client, ClientSettings, cell, facts, items, note, table, text};
 
 #[derive(Debug, clap::Args)]
 pub struct Bots {
@@ -23,13 +22,13 @@ impl Bots {
         }
         let list = client.get(&["agents"], &json!({})).await?;
         let columns = [
-            ("ID", "id"),
-            ("RUNTIME", "runtime"),
-            ("STRATEGY", "strategy"),
-            ("DESCRIPTION", "description"),
+            ("ID", "/id"),
+            ("RUNTIME", "/runtime"),
+            ("STRATEGY", "/strategy"),
+            ("DESCRIPTION", "/description"),
         ];
-        client.show(&list, |list| Table::of(&list["agents"], &columns).to_string());
-        for warning in list["warnings"].as_array().into_iter().flatten() {
+        client.show(&list, |list| table(&list["agents"], &columns));
+        for warning in items(&list["warnings"]) {
             note(&format!("warning: {}", cell(warning)));
         }
         Ok(())
@@ -38,23 +37,13 @@ impl Bots {
 
 fn describe(bot: &Value) -> String {
     let fields = [
-        ("Id", "id"),
-        ("Name", "name"),
-        ("File", "path"),
-        ("Model", "model"),
-        ("Strategy", "strategy"),
-        ("Tools", "tools"),
-        ("Missing", "missingTools"),
+        ("Id", "/id"),
+        ("Name", "/name"),
+        ("File", "/path"),
+        ("Model", "/model"),
+        ("Strategy", "/strategy"),
+        ("Tools", "/tools"),
+        ("Missing", "/missingTools"),
     ];
-    let mut text = String::new();
-    for (label, field) in fields {
-        let value = match &bot[field] {
-            Value::Null => continue,
-            Value::Array(items) if items.is_empty() => continue,
-            Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(", "),
-            value => cell(value),
-        };
-        text += &format!("{label:10}{value}\n");
-    }
-    format!("{text}\n{}", printable(bot["prompt"].as_str().unwrap_or_default()))
+    format!("{}\n\n{}", facts(bot, &fields), text(&bot["prompt"]))
 }

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use service_kit::CancellationToken;
 use tokio::sync::mpsc;
 
-use super::follow::{self, note, until_ended};
-use super::{Client, ClientSettings, cell, interruptible, printable};
+use super::follow::{self, until_ended};
+use super::{Client, ClientSettings, cell, interruptible, items, note, text};
 
 const RECALLED_TURNS: u32 = 5;
 const HELP: &str = "\
@@ -125,7 +125,7 @@ impl Session {
     async fn recall(&mut self) -> Result<()> {
         let Some(id) = &self.conversation else { return Ok(()) };
         let chat = self.client.get(&["chat", id], &json!({ "limit": RECALLED_TURNS })).await?;
-        for turn in chat["turns"].as_array().into_iter().flatten() {
+        for turn in items(&chat["turns"]) {
             note(&format!("\nyou> {}", text(&turn["message"])));
             match turn["status"].as_str() {
                 Some("running") => self.follow_turn(&cell(&turn["jobId"])).await?,
@@ -214,10 +214,6 @@ fn describe(step: &Value) -> Option<String> {
         "answer" => Some(text(&step["text"])),
         _ => follow::describe(step),
     }
-}
-
-fn text(value: &Value) -> String {
-    printable(value.as_str().unwrap_or_default())
 }
 
 /// A read of standard input cannot be cancelled, so it has a thread that ends with the process.

@@ -19,7 +19,7 @@ const READ_DEADLINE: Duration = Duration::from_secs(90);
 
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Connection and output")]
-pub struct ClientSettings {
+pub(crate) struct ClientSettings {
     /// The orchestrator's address
     #[arg(long, global = true, env = "FORGE_URL", hide_env_values = true)]
     #[arg(default_value = "http://127.0.0.1:8080", value_parser = http_url)]
@@ -35,13 +35,13 @@ pub struct ClientSettings {
 }
 
 /// Paths are lists of segments, so that an id which a user typed stays one segment.
-pub struct Client {
+pub(crate) struct Client {
     http: reqwest::Client,
     settings: ClientSettings,
 }
 
 impl Client {
-    pub fn new(settings: ClientSettings) -> Result<Self> {
+    pub(crate) fn new(settings: ClientSettings) -> Result<Self> {
         let http = reqwest::Client::builder()
             .connect_timeout(CONNECT_DEADLINE)
             .read_timeout(READ_DEADLINE)
@@ -51,7 +51,7 @@ impl Client {
     }
 
     /// `query` is a flat object or a list of pairs. An object's nulls are left out.
-    pub async fn get(&self, path: &[&str], query: &impl Serialize) -> Result<Value> {
+    pub(crate) async fn get(&self, path: &[&str], query: &impl Serialize) -> Result<Value> {
         let mut query = serde_json::to_value(query)?;
         if let Value::Object(fields) = &mut query {
             fields.retain(|_, value| !value.is_null());
@@ -59,20 +59,20 @@ impl Client {
         self.fetch(self.request(Method::GET, path).query(&query)).await
     }
 
-    pub async fn post(&self, path: &[&str], body: &impl Serialize) -> Result<Value> {
+    pub(crate) async fn post(&self, path: &[&str], body: &impl Serialize) -> Result<Value> {
         self.fetch(self.request(Method::POST, path).json(body)).await
     }
 
-    pub async fn patch(&self, path: &[&str], body: &impl Serialize) -> Result<Value> {
+    pub(crate) async fn patch(&self, path: &[&str], body: &impl Serialize) -> Result<Value> {
         self.fetch(self.request(Method::PATCH, path).json(body)).await
     }
 
     /// Prints `answer` as JSON if that was asked for, and otherwise as `for_people` words it.
-    pub fn show(&self, answer: &Value, for_people: impl FnOnce(&Value) -> String) {
+    pub(crate) fn show(&self, answer: &Value, for_people: impl FnOnce(&Value) -> String) {
         if self.settings.json { print(&answer.to_string()) } else { print(&for_people(answer)) }
     }
 
-    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.settings.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(path);
@@ -84,13 +84,13 @@ impl Client {
         }
     }
 
-    pub async fn fetch(&self, request: RequestBuilder) -> Result<Value> {
+    pub(crate) async fn fetch(&self, request: RequestBuilder) -> Result<Value> {
         let answer = self.send(request).await?.json().await.map_err(reqwest::Error::without_url);
         answer.with_context(|| format!("cannot read the answer of {}", self.origin()))
     }
 
     /// A refusal becomes an error that holds the problem's own words.
-    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let origin = self.origin();
         let response = request.send().await.map_err(|error| {
             let cause = root_cause(error);

@@ -1,7 +1,6 @@
 //! Following a job: its steps go to standard error, its answer to standard output, and its outcome
 //! to the exit code.
 
-use std::io::{Write, stderr};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use serde_json::{Value, json};
 use service_kit::CancellationToken;
 use tokio::time::{Instant, sleep};
 
-use super::{Client, INTERRUPTED, cell, printable};
+use super::{Client, INTERRUPTED, cell, note, text};
 
 const FAILED: u8 = 3;
 const ABORTED: u8 = 4;
@@ -40,7 +39,7 @@ pub(super) async fn follow(
             return Ok(INTERRUPTED.into());
         }
     };
-    client.show(&job, |job| printable(job["result"].as_str().unwrap_or_default()));
+    client.show(&job, |job| text(&job["result"]));
     Ok(match job["status"].as_str() {
         Some("completed") => ExitCode::SUCCESS,
         Some("aborted") => ABORTED.into(),
@@ -111,8 +110,4 @@ pub(super) fn describe(step: &Value) -> Option<String> {
         "aborted" => field("reason"),
         _ => return None,
     })
-}
-
-pub(super) fn note(line: &str) {
-    let _ = writeln!(stderr(), "{line}");
 }

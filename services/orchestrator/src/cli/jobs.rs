@@ -7,18 +7,22 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use service_kit::CancellationToken;
 
-use super::follow::{follow, note};
-use super::{Client, ClientSettings, Table, cell, interruptible, printable};
+use super::follow::follow;
+use super::{
+    Client, ClientSettings, cell, facts, interruptible, items, note, note_next_page, table, text,
+};
 use crate::retention::Age;
 
+/// As clap exits.
+const WRONG_FLAG: u8 = 2;
 const COLUMNS: &[(&str, &str)] = &[
-    ("JOB", "jobId"),
-    ("STATUS", "status"),
-    ("ACTIVITY", "activity"),
-    ("BOT", "botId"),
-    ("CREATED", "createdAt"),
-    ("TOKENS", "totalTokens"),
-    ("TITLE", "title"),
+    ("JOB", "/jobId"),
+    ("STATUS", "/status"),
+    ("ACTIVITY", "/activity"),
+    ("BOT", "/botId"),
+    ("CREATED", "/createdAt"),
+    ("TOKENS", "/totalTokens"),
+    ("TITLE", "/title"),
 ];
 const DETAILS: &[(&str, &str)] = &[
     ("Job", "/jobId"),
@@ -87,7 +91,7 @@ enum Command {
     },
 }
 
-#[derive(Debug, clap::Args, Serialize)]
+#[derive(Debug, Default, PartialEq, clap::Args, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Filter {
     /// running, completed, failed or aborted
@@ -115,6 +119,11 @@ struct Filter {
 
 impl Jobs {
     pub(super) async fn run(self, stop: &CancellationToken) -> Result<ExitCode> {
+        // Or `jobs --project Atlas prune` would remove the jobs of every project.
+        if self.command.is_some() && self.filter != Filter::default() {
+            note("error: a filter applies only to a list. Leave it out, or put it after `list`");
+            return Ok(WRONG_FLAG.into());
+        }
         let client = Client::new(self.client)?;
         let command = self.command.unwrap_or(Command::List(self.filter));
         let ask = async {
@@ -159,10 +168,8 @@ impl Jobs {
 
 async fn list(client: &Client, filter: &Filter) -> Result<()> {
     let page = client.get(&["jobs"], filter).await?;
-    client.show(&page, |page| Table::of(&page["jobs"], COLUMNS).to_string());
-    if page["nextCursor"].is_string() {
-        note(&format!("There are more: add --cursor {}", cell(&page["nextCursor"])));
-    }
+    client.show(&page, |page| table(&page["jobs"], COLUMNS));
+    note_next_page(&page);
     Ok(())
 }
 
@@ -192,26 +199,22 @@ fn delivery(answer: &Value) -> String {
 }
 
 fn details(job: &Value) -> String {
-    let lines = DETAILS.iter().filter_map(|(label, pointer)| {
-        let value = job.pointer(pointer).filter(|value| !value.is_null())?;
-        Some(format!("{label:14}{}", cell(value)))
-    });
-    let mut parts = vec![lines.collect::<Vec<_>>().join("\n")];
+    let mut parts = vec![facts(job, DETAILS)];
 
-    let interventions = [("RULE", "rule"), ("SEEN", "seen"), ("ACTION", "action")];
-    let children = [("CHILD", "jobId"), ("STATUS", "status"), ("BOT", "botId")];
-    for (items, columns) in [(&job["interventions"], interventions), (&job["children"], children)] {
-        if items.get(0).is_some() {
-            parts.push(Table::of(items, &columns).to_string());
+    let interventions = [("RULE", "/rule"), ("SEEN", "/seen"), ("ACTION", "/action")];
+    let children = [("CHILD", "/jobId"), ("STATUS", "/status"), ("BOT", "/botId")];
+    for (list, columns) in [(&job["interventions"], interventions), (&job["children"], children)] {
+        if list.get(0).is_some() {
+            parts.push(table(list, &columns));
         }
     }
-    let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(printable);
-    for message in job["messages"].as_array().into_iter().flatten() {
+    for message in items(&job["messages"]) {
         let speaker = cell(message.get("tool").unwrap_or(&message["role"]));
-        parts.push(format!("[{speaker}] {}", text(&message["text"]).unwrap_or_default()));
+        parts.push(format!("[{speaker}] {}", text(&message["text"])));
     }
     if job["messages"].is_null() {
-        parts.extend(text(&job["result"]).or_else(|| text(&job["partialResult"])));
+        let answers = [&job["result"], &job["partialResult"]].map(text);
+        parts.extend(answers.into_iter().find(|answer| !answer.is_empty()));
     }
     parts.join("\n\n")
 }

@@ -14,12 +14,14 @@ mod todos;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use serde::Serialize;
 use service_kit::{CancellationToken, Running};
 
-pub use self::client::{Client, ClientSettings};
+pub(crate) use self::client::{Client, ClientSettings};
 pub(crate) use self::follow::until_ended;
 pub use self::init::write_starter_repo;
-pub use self::output::{Table, cell, print, printable};
+pub(crate) use self::output::{cell, print, printable};
+use self::output::{facts, items, note, note_next_page, table, text};
 use crate::doctor::Doctor;
 use crate::serve::serve;
 use crate::{NAME, Settings};
@@ -49,9 +51,23 @@ pub enum Command {
     /// List, show, steer and prune jobs
     Jobs(Box<jobs::Jobs>),
     /// List, pause, resume and run schedules
-    Schedules(schedules::SchedulesCommand),
+    Schedules(schedules::Schedules),
     /// See what needs a person or waits for an agent, and answer it
-    Todos(Box<todos::TodosCommand>),
+    Todos(Box<todos::Todos>),
+}
+
+/// The labels that tie a job or a todo to a project.
+#[derive(Debug, Default, Args, Serialize)]
+struct ProjectLabels {
+    /// The project's department
+    #[arg(long)]
+    department: Option<String>,
+    /// The project's name
+    #[arg(long)]
+    project: Option<String>,
+    /// The project's phase
+    #[arg(long)]
+    phase: Option<String>,
 }
 
 pub fn run(cli: Cli, stop: CancellationToken) -> Running<ExitCode> {
@@ -66,7 +82,7 @@ async fn obey(command: Command, stop: CancellationToken) -> anyhow::Result<ExitC
         Command::Bots(command) => interruptible(&stop, command.run()).await,
         Command::Run(command) => Box::pin(command.run(&stop)).await,
         Command::Jobs(command) => Box::pin(command.run(&stop)).await,
-        Command::Todos(command) => interruptible(&stop, Box::pin(todos::run(*command))).await,
+        Command::Todos(command) => interruptible(&stop, Box::pin(command.run())).await,
         Command::Serve(settings) => {
             Box::pin(serve(*settings, stop)).await.map(|()| ExitCode::SUCCESS)
         }
@@ -75,7 +91,7 @@ async fn obey(command: Command, stop: CancellationToken) -> anyhow::Result<ExitC
 }
 
 /// Runs a command that has nothing to hand over when it is told to stop.
-pub async fn interruptible(
+async fn interruptible(
     stop: &CancellationToken,
     command: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<ExitCode> {

@@ -12,7 +12,7 @@ use supervisor::Terms;
 use tokio::io::AsyncReadExt;
 
 use super::follow::follow;
-use super::{Client, ClientSettings, INTERRUPTED, cell};
+use super::{Client, ClientSettings, INTERRUPTED, ProjectLabels, cell};
 
 #[derive(Debug, clap::Args)]
 pub struct Run {
@@ -39,15 +39,9 @@ struct Details {
     /// A short label for the job
     #[arg(long = "title", value_name = "TITLE")]
     convo_name: Option<String>,
-    /// The department that the project belongs to
-    #[arg(long)]
-    department: Option<String>,
-    /// The project that the work is for
-    #[arg(long)]
-    project: Option<String>,
-    /// The project's phase
-    #[arg(long)]
-    phase: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    labels: ProjectLabels,
     /// A link or path to what the job works on
     #[arg(long)]
     work_product: Option<String>,

@@ -1,12 +1,12 @@
-//! `orchestrator schedules`.
+//! `schedules`: lists, shows, pauses and runs the schedules of a running orchestrator.
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Client, ClientSettings, Table, cell};
+use super::{Client, ClientSettings, cell, items, table};
 
 #[derive(Debug, clap::Args)]
-pub struct SchedulesCommand {
+pub struct Schedules {
     #[command(subcommand)]
     action: Option<Action>,
     #[command(flatten)]
@@ -32,7 +32,7 @@ enum Action {
     Run { name: String },
 }
 
-impl SchedulesCommand {
+impl Schedules {
     pub(super) async fn run(self) -> Result<()> {
         let (client, nothing) = (Client::new(self.client)?, json!({}));
         let act = async |name: &str, verb| client.post(&["schedules", name, verb], &nothing).await;
@@ -50,30 +50,20 @@ impl SchedulesCommand {
     }
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 fn list(answer: &Value) -> String {
-    let rows = items(&answer["schedules"]).map(|schedule| {
-        let mut row = schedule.clone();
-        row["lastAt"] = schedule["lastRun"]["dueAt"].clone();
-        row["outcome"] = schedule["lastRun"]["status"].clone();
-        row
-    });
-    let rows: Value = rows.collect();
+    let schedules = &answer["schedules"];
     let columns = [
-        ("NAME", "name"),
-        ("CRON", "cron"),
-        ("ZONE", "timezone"),
-        ("BOT", "bot"),
-        ("STATUS", "status"),
-        ("NEXT RUN", "nextRunAt"),
-        ("LAST RUN", "lastAt"),
-        ("OUTCOME", "outcome"),
+        ("NAME", "/name"),
+        ("CRON", "/cron"),
+        ("ZONE", "/timezone"),
+        ("BOT", "/bot"),
+        ("STATUS", "/status"),
+        ("NEXT RUN", "/nextRunAt"),
+        ("LAST RUN", "/lastRun/dueAt"),
+        ("OUTCOME", "/lastRun/status"),
     ];
-    let table = match items(&rows).next() {
-        Some(_) => Table::of(&rows, &columns).to_string(),
+    let table = match items(schedules).next() {
+        Some(_) => table(schedules, &columns),
         None => format!(
             "No schedules. They are files in {} of FORGE_REPO.",
             forge_repo::SCHEDULES_FOLDER
@@ -83,7 +73,7 @@ fn list(answer: &Value) -> String {
         let line = file["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default();
         format!("Broken: {}{line}: {}", cell(&file["path"]), cell(&file["cause"]))
     });
-    let notes = items(&rows).filter_map(trouble).chain(broken);
+    let notes = items(schedules).filter_map(trouble).chain(broken);
     std::iter::once(table).chain(notes).collect::<Vec<_>>().join("\n")
 }
 
@@ -93,14 +83,14 @@ fn details(schedule: &Value) -> String {
     lines.extend(trouble(schedule));
     if items(&schedule["slots"]).next().is_some() {
         let columns = [
-            ("DUE", "dueAt"),
-            ("SLOTS", "count"),
-            ("ORIGIN", "origin"),
-            ("STATUS", "status"),
-            ("JOB", "jobId"),
-            ("REASON", "reason"),
+            ("DUE", "/dueAt"),
+            ("SLOTS", "/count"),
+            ("ORIGIN", "/origin"),
+            ("STATUS", "/status"),
+            ("JOB", "/jobId"),
+            ("REASON", "/reason"),
         ];
-        lines.push(format!("\n{}", Table::of(&schedule["slots"], &columns)));
+        lines.push(format!("\n{}", table(&schedule["slots"], &columns)));
     }
     lines.join("\n")
 }

@@ -1,4 +1,4 @@
-//! `orchestrator todos`: see what needs a person, and answer it.
+//! `todos`: shows what needs a person, and takes their answers.
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -6,10 +6,12 @@ use reqwest::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Client, ClientSettings, Table, cell, printable};
+use super::{
+    Client, ClientSettings, ProjectLabels, cell, facts, items, note_next_page, printable, table,
+};
 
 #[derive(Debug, Args)]
-pub struct TodosCommand {
+pub struct Todos {
     #[command(subcommand)]
     action: Option<Action>,
     #[command(flatten)]
@@ -121,15 +123,9 @@ struct Place {
     /// A list's id or name
     #[arg(long = "list")]
     list_id: Option<String>,
-    /// The project's department
-    #[arg(long)]
-    department: Option<String>,
-    /// The project's name
-    #[arg(long)]
-    project: Option<String>,
-    /// The project's phase
-    #[arg(long)]
-    phase: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    labels: ProjectLabels,
 }
 
 #[derive(Debug, Args)]
@@ -140,45 +136,49 @@ struct Target {
     note: Option<String>,
 }
 
-pub(super) async fn run(command: TodosCommand) -> Result<()> {
-    let client = Client::new(command.client)?;
-    let change = async |Target { id, note }, field: &str, value: &str| {
-        client.patch(&["todos", &id], &json!({ field: value, "note": note })).await
-    };
-    let item = match command.action.unwrap_or_else(|| Action::List(Filter::default())) {
-        Action::List(filter) => return list(&client, filter).await,
-        Action::Lists { add, cursor } => return lists(&client, add, cursor).await,
-        Action::Deliveries { drop } => return deliveries(&client, drop).await,
-        Action::Show { id } => client.get(&["todos", &id], &json!({})).await,
-        Action::Add(item) => client.post(&["todos"], &item).await,
-        Action::Block { id, blocker } => {
-            client.patch(&["todos", &id], &json!({ "status": "blocked", "blocker": blocker })).await
-        }
-        Action::Done(target) => change(target, "status", "done").await,
-        Action::Cancel(target) => change(target, "status", "cancelled").await,
-        Action::Reopen(target) => change(target, "status", "open").await,
-        Action::Approve(target) => change(target, "action", "approve").await,
-        Action::Reject(target) => change(target, "action", "reject").await,
-        Action::Retry(target) => change(target, "action", "retry").await,
-        Action::Abort(target) => change(target, "action", "abort").await,
-    };
-    client.show(&item?, describe);
-    Ok(())
+impl Todos {
+    pub(super) async fn run(self) -> Result<()> {
+        let client = Client::new(self.client)?;
+        let change = async |Target { id, note }, field: &str, value: &str| {
+            client.patch(&["todos", &id], &json!({ field: value, "note": note })).await
+        };
+        let item = match self.action.unwrap_or_else(|| Action::List(Filter::default())) {
+            Action::List(filter) => return list(&client, filter).await,
+            Action::Lists { add, cursor } => return lists(&client, add, cursor).await,
+            Action::Deliveries { drop } => return deliveries(&client, drop).await,
+            Action::Show { id } => client.get(&["todos", &id], &json!({})).await,
+            Action::Add(item) => client.post(&["todos"], &item).await,
+            Action::Block { id, blocker } => {
+                client
+                    .patch(&["todos", &id], &json!({ "status": "blocked", "blocker": blocker }))
+                    .await
+            }
+            Action::Done(target) => change(target, "status", "done").await,
+            Action::Cancel(target) => change(target, "status", "cancelled").await,
+            Action::Reopen(target) => change(target, "status", "open").await,
+            Action::Approve(target) => change(target, "action", "approve").await,
+            Action::Reject(target) => change(target, "action", "reject").await,
+            Action::Retry(target) => change(target, "action", "retry").await,
+            Action::Abort(target) => change(target, "action", "abort").await,
+        };
+        client.show(&item?, describe);
+        Ok(())
+    }
 }
 
 async fn list(client: &Client, filter: Filter) -> Result<()> {
     let status = filter.status.or(Some("unfinished".into())).filter(|status| status != "any");
     let page = client.get(&["todos"], &Filter { status, ..filter }).await?;
     let columns = [
-        ("ID", "id"),
-        ("STATUS", "status"),
-        ("KIND", "kind"),
-        ("FOR", "assignee"),
-        ("PROJECT", "project"),
-        ("CREATED", "createdAt"),
-        ("TITLE", "title"),
+        ("ID", "/id"),
+        ("STATUS", "/status"),
+        ("KIND", "/kind"),
+        ("FOR", "/assignee"),
+        ("PROJECT", "/project"),
+        ("CREATED", "/createdAt"),
+        ("TITLE", "/title"),
     ];
-    client.show(&page, |page| tabulate(page, "items", &columns, "No todos match."));
+    show_page(client, &page, "items", &columns, "No todos match.");
     Ok(())
 }
 
@@ -187,8 +187,8 @@ async fn lists(client: &Client, add: Option<String>, cursor: Option<String>) -> 
         client.post(&["todo-lists"], &json!({ "name": name })).await?;
     }
     let page = client.get(&["todo-lists"], &json!({ "cursor": cursor })).await?;
-    let columns = [("ID", "id"), ("OWNER", "owner"), ("PROJECT", "project"), ("NAME", "name")];
-    client.show(&page, |page| tabulate(page, "lists", &columns, "There are no lists."));
+    let columns = [("ID", "/id"), ("OWNER", "/owner"), ("PROJECT", "/project"), ("NAME", "/name")];
+    show_page(client, &page, "lists", &columns, "There are no lists.");
     Ok(())
 }
 
@@ -198,51 +198,44 @@ async fn deliveries(client: &Client, drop: Option<String>) -> Result<()> {
     }
     let page = client.get(&["deliveries"], &json!({})).await?;
     let columns = [
-        ("ID", "id"),
-        ("TO", "destination"),
-        ("SINCE", "createdAt"),
-        ("TRIES", "attempts"),
-        ("NEXT", "dueAt"),
-        ("LAST ERROR", "lastError"),
+        ("ID", "/id"),
+        ("TO", "/destination"),
+        ("SINCE", "/createdAt"),
+        ("TRIES", "/attempts"),
+        ("NEXT", "/dueAt"),
+        ("LAST ERROR", "/lastError"),
     ];
-    client.show(&page, |page| tabulate(page, "deliveries", &columns, "All has been delivered."));
+    show_page(client, &page, "deliveries", &columns, "All has been delivered.");
     Ok(())
 }
 
-fn tabulate(page: &Value, rows: &str, columns: &[(&str, &str)], if_empty: &str) -> String {
-    if page[rows][0].is_null() {
-        return if_empty.into();
-    }
-    let table = Table::of(&page[rows], columns);
-    match &page["nextCursor"] {
-        Value::Null => table.to_string(),
-        cursor => format!("{table}\nThere are more: add --cursor {}", cell(cursor)),
-    }
+fn show_page(client: &Client, page: &Value, rows: &str, columns: &[(&str, &str)], if_empty: &str) {
+    let rows = &page[rows];
+    client.show(page, |_| if rows[0].is_null() { if_empty.into() } else { table(rows, columns) });
+    note_next_page(page);
 }
 
 fn describe(item: &Value) -> String {
     let fields = [
-        ("Id", "id"),
-        ("Status", "status"),
-        ("Answer", "resolution"),
-        ("Kind", "kind"),
-        ("For", "assignee"),
-        ("Owner", "owner"),
-        ("Department", "department"),
-        ("Project", "project"),
-        ("Phase", "phase"),
-        ("Blocker", "blocker"),
-        ("Note", "note"),
-        ("Job", "jobId"),
-        ("Claimed by", "claimedBy"),
-        ("Link", "link"),
-        ("Created", "createdAt"),
+        ("Id", "/id"),
+        ("Status", "/status"),
+        ("Answer", "/resolution"),
+        ("Kind", "/kind"),
+        ("For", "/assignee"),
+        ("Owner", "/owner"),
+        ("Department", "/department"),
+        ("Project", "/project"),
+        ("Phase", "/phase"),
+        ("Blocker", "/blocker"),
+        ("Note", "/note"),
+        ("Job", "/jobId"),
+        ("Claimed by", "/claimedBy"),
+        ("Link", "/link"),
+        ("Created", "/createdAt"),
     ];
-    let known = fields.into_iter().filter(|(_, field)| !item[field].is_null());
-    let mut lines = vec![cell(&item["title"])];
-    lines.extend(known.map(|(name, field)| format!("  {name:12}{}", cell(&item[field]))));
+    let mut lines = vec![cell(&item["title"]), facts(item, &fields)];
     lines.extend(item["description"].as_str().map(|text| format!("\n{}", printable(text))));
-    let actions: Vec<_> = item["actions"].as_array().into_iter().flatten().map(cell).collect();
+    let actions: Vec<_> = items(&item["actions"]).map(cell).collect();
     if !actions.is_empty() {
         let (actions, id) = (actions.join("|"), cell(&item["id"]));
         lines.push(format!("\nTo answer: orchestrator todos {actions} {id}"));

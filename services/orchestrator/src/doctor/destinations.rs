@@ -56,12 +56,8 @@ fn cure(destination: Destination) -> &'static str {
 }
 
 fn inngest_route(report: &mut Report, settings: &Settings) {
-    let endpoint = inngest::Endpoint::new(
-        settings.inngest.clone(),
-        settings.outbox.inngest.clone(),
-        settings.supervision.public_url.clone(),
-        SocketAddr::new(settings.listen.host, settings.listen.port),
-    );
+    let address = SocketAddr::new(settings.listen.host, settings.listen.port);
+    let endpoint = inngest::Endpoint::new(settings, address);
     if let Some(cure) =
         report.unless_failed(endpoint, MEND_SETTING).and_then(|it| it.missing_address())
     {

@@ -29,8 +29,8 @@ use tokio::time::timeout;
 use url::Url;
 
 pub use self::signature::SigningKey;
-use crate::App;
 use crate::api::Problem;
+use crate::{App, Settings};
 
 const PATH: &str = "/api/inngest";
 const APP_ID: &str = "forge";
@@ -94,12 +94,9 @@ struct Reply {
 }
 
 impl Endpoint {
-    pub(crate) fn new(
-        settings: ServeSettings,
-        server: InngestSettings,
-        public_url: Option<Url>,
-        address: SocketAddr,
-    ) -> anyhow::Result<Self> {
+    pub(crate) fn new(all: &Settings, address: SocketAddr) -> anyhow::Result<Self> {
+        let (settings, server) = (all.inngest.clone(), all.outbox.inngest.clone());
+        let public_url = all.supervision.public_url.clone();
         let keys = [settings.inngest_signing_key, settings.inngest_signing_key_fallback];
         let keys: Vec<_> = keys.into_iter().flatten().collect();
         ensure!(

@@ -27,7 +27,7 @@ const SYNONYMS: [(&str, &str); 7] = [
 ];
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Schedule {
+pub(crate) struct Schedule {
     /// Its path below the folder of schedules, without the extension.
     pub name: String,
     /// The name with its letter case taken out, under which its history is stored.
@@ -52,7 +52,7 @@ pub struct Schedule {
 /// What becomes of a slot while an earlier run is going.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Overlap {
+pub(crate) enum Overlap {
     #[default]
     Skip,
     Queue,
@@ -62,7 +62,7 @@ pub enum Overlap {
 /// Which of the slots that were missed still run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum CatchUp {
+pub(crate) enum CatchUp {
     #[default]
     Once,
     Skip,
@@ -72,7 +72,7 @@ pub enum CatchUp {
 /// What must hold for a slot to run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Condition {
+pub(crate) enum Condition {
     OpenTodos,
     ActiveProjects,
     NewMemories,
@@ -104,7 +104,7 @@ struct Fields {
 
 impl Schedule {
     /// A file that was only partly understood gives no schedule: it would run under the wrong rules.
-    pub fn read(name: &str, document: &Document, task: &str) -> Result<Self, Warning> {
+    pub(crate) fn read(name: &str, document: &Document, task: &str) -> Result<Self, Warning> {
         if let Some(warning) = document.warnings().into_iter().next() {
             return Err(warning);
         }

@@ -7,7 +7,7 @@ use forge_repo::{Document, SCHEDULES_FOLDER, Snapshot, Warning};
 use super::Schedule;
 
 #[derive(Debug, Default)]
-pub struct ScheduleFiles {
+pub(crate) struct ScheduleFiles {
     /// Ordered by name.
     pub schedules: Vec<Schedule>,
     /// One for each file that should be a schedule and is not.
@@ -15,7 +15,7 @@ pub struct ScheduleFiles {
 }
 
 impl ScheduleFiles {
-    pub fn read(snapshot: &Snapshot) -> Self {
+    pub(crate) fn read(snapshot: &Snapshot) -> Self {
         let mut schedules = BTreeMap::<String, Schedule>::new();
         let (mut problems, mut included, mut fieldless) = (Vec::new(), HashSet::new(), Vec::new());
         for document in snapshot.documents_in(SCHEDULES_FOLDER) {

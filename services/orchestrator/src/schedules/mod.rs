@@ -14,6 +14,7 @@ mod timetable;
 mod view;
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -25,10 +26,10 @@ use supervisor::{Caller, Error, Result, Supervisor};
 use tokio::sync::watch;
 
 use self::agenda::{age, slot_at};
-pub use self::file::{CatchUp, Condition, Overlap, Schedule};
-pub use self::folder::ScheduleFiles;
-pub use self::timetable::Timetable;
-pub use self::view::{BrokenFile, ScheduleList, ScheduleStatus, ScheduleView, SlotView};
+pub(crate) use self::file::{CatchUp, Condition, Overlap, Schedule};
+pub(crate) use self::folder::ScheduleFiles;
+pub(crate) use self::timetable::Timetable;
+pub(crate) use self::view::{BrokenFile, ScheduleList, ScheduleStatus, ScheduleView, SlotView};
 
 /// How many entries of its history each schedule has in a list.
 const LISTED_SLOTS: u32 = 5;
@@ -36,11 +37,11 @@ const LISTED_SLOTS: u32 = 5;
 const MAX_EARLINESS: Duration = Duration::from_secs(60);
 
 /// Whether the agent with this id has tools that write to the repo.
-pub type WritesToRepo = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+pub(crate) type WritesToRepo = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 /// Cheap to clone. Whatever takes a [`Caller`] is for operators.
 #[derive(Clone)]
-pub struct Schedules {
+pub(crate) struct Schedules {
     supervisor: Supervisor,
     repo: Option<Repo>,
     writes_to_repo: WritesToRepo,
@@ -68,7 +69,11 @@ struct Entry {
 
 impl Schedules {
     /// Reads the files, and runs them until the supervisor stops.
-    pub async fn start(supervisor: Supervisor, repo: Option<Repo>, writes: WritesToRepo) -> Self {
+    pub(crate) async fn start(
+        supervisor: Supervisor,
+        repo: Option<Repo>,
+        writes: WritesToRepo,
+    ) -> Self {
         let (loaded, source, skew) = Default::default();
         let schedules = Self { supervisor, repo, writes_to_repo: writes, loaded, source, skew };
         if let Some(repo) = schedules.repo.clone() {
@@ -79,15 +84,21 @@ impl Schedules {
         schedules
     }
 
-    pub async fn list(&self, caller: &Caller) -> Result<ScheduleList> {
+    pub(crate) fn count(&self) -> usize {
+        self.loaded().entries.len()
+    }
+
+    /// The schedules at these `places` in the order of names, and every broken file.
+    pub(crate) async fn list(&self, caller: &Caller, places: Range<usize>) -> Result<ScheduleList> {
         caller.require_operator("see schedules")?;
         let loaded = self.loaded();
-        let keys: Vec<_> = loaded.entries.keys().map(String::as_str).collect();
+        let entries = loaded.entries.iter().take(places.end).skip(places.start);
+        let keys: Vec<_> = entries.clone().map(|(key, _)| key.as_str()).collect();
         let records = self.supervisor.store().schedules(&keys, LISTED_SLOTS, None).await?;
         let mut records: HashMap<_, _> =
             records.into_iter().map(|record| (record.key.clone(), record)).collect();
         let now = self.now();
-        let schedules = loaded.entries.iter().map(|(key, entry)| {
+        let schedules = entries.map(|(key, entry)| {
             ScheduleView::new(&entry.schedule, records.remove(key), LISTED_SLOTS, now)
         });
         let broken = loaded.problems.iter().map(BrokenFile::from).collect();
@@ -95,7 +106,12 @@ impl Schedules {
     }
 
     /// One schedule with its task, and the latest `slots` entries of its history.
-    pub async fn show(&self, caller: &Caller, name: &str, slots: u32) -> Result<ScheduleView> {
+    pub(crate) async fn show(
+        &self,
+        caller: &Caller,
+        name: &str,
+        slots: u32,
+    ) -> Result<ScheduleView> {
         caller.require_operator("see schedules")?;
         let schedule = &self.find(name).await?.schedule;
         let record = self.supervisor.store().schedules(&[&schedule.key], slots, None).await?.pop();
@@ -104,13 +120,13 @@ impl Schedules {
     }
 
     /// Its slots are skipped until it is resumed. A job that is running goes on.
-    pub async fn pause(&self, caller: &Caller, name: &str) -> Result<ScheduleView> {
+    pub(crate) async fn pause(&self, caller: &Caller, name: &str) -> Result<ScheduleView> {
         caller.require_operator("pause a schedule")?;
         self.update(&*self.find(name).await?, None, |agenda| agenda.pause()).await?;
         self.show(caller, name, LISTED_SLOTS).await
     }
 
-    pub async fn resume(&self, caller: &Caller, name: &str) -> Result<ScheduleView> {
+    pub(crate) async fn resume(&self, caller: &Caller, name: &str) -> Result<ScheduleView> {
         caller.require_operator("resume a schedule")?;
         self.update(&*self.find(name).await?, None, |agenda| agenda.resume()).await?;
         self.show(caller, name, LISTED_SLOTS).await
@@ -118,7 +134,7 @@ impl Schedules {
 
     /// Adds a slot that heeds `overlap`, but neither a pause nor `when`. The slot has its job,
     /// unless it has to wait.
-    pub async fn run_now(&self, caller: &Caller, name: &str) -> Result<SlotView> {
+    pub(crate) async fn run_now(&self, caller: &Caller, name: &str) -> Result<SlotView> {
         caller.require_operator("run a schedule")?;
         let (entry, now) = (self.find(name).await?, self.now());
         let record = self.tend(&entry, Some(now), |agenda| agenda.run_now(now)).await?;
@@ -136,7 +152,7 @@ impl Schedules {
 
     /// Another clock says that a slot has come. `None` if the schedule has no such slot, or if it
     /// is too old to run and is not on record.
-    pub async fn trigger(&self, name: &str, slot: Timestamp) -> Result<Option<SlotView>> {
+    pub(crate) async fn trigger(&self, name: &str, slot: Timestamp) -> Result<Option<SlotView>> {
         let (entry, now) = (self.find(name).await?, self.now());
         if age(now, slot) > MAX_EARLINESS {
             return Err(Error::Unavailable(format!(
@@ -157,12 +173,12 @@ impl Schedules {
     }
 
     /// What `describe` makes of each schedule, in the order of their names.
-    pub fn each<T>(&self, mut describe: impl FnMut(&Schedule) -> Option<T>) -> Vec<T> {
+    pub(crate) fn each<T>(&self, mut describe: impl FnMut(&Schedule) -> Option<T>) -> Vec<T> {
         self.loaded().entries.values().filter_map(|entry| describe(&entry.schedule)).collect()
     }
 
     /// Resolves each time that the files have been read anew.
-    pub fn reloads(&self) -> impl futures::Stream<Item = ()> + Send + use<> {
+    pub(crate) fn reloads(&self) -> impl futures::Stream<Item = ()> + Send + use<> {
         futures::stream::unfold(self.loaded.subscribe(), async |mut loaded| {
             loaded.changed().await.ok().map(|()| ((), loaded))
         })

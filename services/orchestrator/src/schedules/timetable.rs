@@ -12,7 +12,7 @@ const FORMS: &str = "Write five fields as in `30 9 * * 1-5`, six with seconds fi
     or one of @hourly, @daily, @weekly, @monthly and @yearly";
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Timetable {
+pub(crate) struct Timetable {
     written: String,
     cron: Cron,
     zone: TimeZone,
@@ -20,7 +20,7 @@ pub struct Timetable {
 
 impl Timetable {
     /// The error completes the sentence "`cron` …".
-    pub fn new(written: &str, zone: TimeZone) -> Result<Self, String> {
+    pub(crate) fn new(written: &str, zone: TimeZone) -> Result<Self, String> {
         if written.len() > MAX_CRON_BYTES {
             return Err(format!("is over {MAX_CRON_BYTES} bytes. {FORMS}"));
         }
@@ -40,22 +40,22 @@ impl Timetable {
         }
     }
 
-    pub fn cron(&self) -> &str {
+    pub(crate) fn cron(&self) -> &str {
         &self.written
     }
 
-    pub fn zone_name(&self) -> &str {
+    pub(crate) fn zone_name(&self) -> &str {
         self.zone.iana_name().unwrap_or("UTC")
     }
 
     /// The first slot after `moment`.
-    pub fn after(&self, moment: Timestamp) -> Option<Timestamp> {
+    pub(crate) fn after(&self, moment: Timestamp) -> Option<Timestamp> {
         let next = self.cron.find_next_occurrence(&self.local(moment)?, false);
         next.ok().map(|slot| slot.timestamp())
     }
 
     /// The slots at or before `moment`, newest first.
-    pub fn back_from(&self, moment: Timestamp) -> impl Iterator<Item = Timestamp> {
+    pub(crate) fn back_from(&self, moment: Timestamp) -> impl Iterator<Item = Timestamp> {
         let previous = |local: &ZonedDateTime, inclusive| {
             self.cron.find_previous_occurrence(local, inclusive).ok()
         };
@@ -63,12 +63,12 @@ impl Timetable {
         iter::successors(newest, move |slot| previous(slot, false)).map(|slot| slot.timestamp())
     }
 
-    pub fn has_slot(&self, moment: Timestamp) -> bool {
+    pub(crate) fn has_slot(&self, moment: Timestamp) -> bool {
         self.back_from(moment).next() == Some(moment)
     }
 
     /// The expression in the five fields that every cron reads, if it needs no more than those.
-    pub fn in_plain_cron(&self) -> Option<String> {
+    pub(crate) fn in_plain_cron(&self) -> Option<String> {
         let fields: Vec<_> = self.cron.as_str().split_whitespace().collect();
         let (seconds, plain) = fields.split_last_chunk::<5>()?;
         let is_plain =

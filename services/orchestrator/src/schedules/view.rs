@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{CatchUp, Condition, Overlap, Schedule};
 
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct ScheduleList {
+pub(crate) struct ScheduleList {
     /// Ordered by name.
     pub schedules: Vec<ScheduleView>,
     /// The files that give no schedule until they are mended.
@@ -16,7 +16,7 @@ pub struct ScheduleList {
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct BrokenFile {
+pub(crate) struct BrokenFile {
     pub path: String,
     pub line: Option<usize>,
     pub cause: String,
@@ -24,7 +24,7 @@ pub struct BrokenFile {
 
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct ScheduleView {
+pub(crate) struct ScheduleView {
     pub name: String,
     pub path: String,
     pub description: Option<String>,
@@ -54,7 +54,7 @@ pub struct ScheduleView {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum ScheduleStatus {
+pub(crate) enum ScheduleStatus {
     Active,
     Paused,
     /// Its file says `enabled: false`.
@@ -64,7 +64,7 @@ pub enum ScheduleStatus {
 /// One slot, or several in a row that were skipped for one reason.
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct SlotView {
+pub(crate) struct SlotView {
     pub due_at: Timestamp,
     /// When the last of several was due.
     pub last_due_at: Timestamp,

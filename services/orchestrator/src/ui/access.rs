@@ -18,7 +18,7 @@ use crate::api::Problem;
 
 /// Admits to `routes`, such as a WebSocket's, a bearer of the key or a signed-in browser on one of
 /// Forge's own pages. Serve the result as keyless routes.
-pub fn key_or_session(routes: Router<App>, app: &App) -> Router<App> {
+pub(crate) fn key_or_session(routes: Router<App>, app: &App) -> Router<App> {
     routes
         .route_layer(from_fn_with_state(app.clone(), require_admission))
         .route_layer(from_fn_with_state(app.clone(), refuse_cross_site))

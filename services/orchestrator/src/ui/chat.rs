@@ -75,7 +75,7 @@ async fn page(State(app): State<App>, frame: Frame, Path(turn): Path<JobId>) -> 
     let operator = Caller::operator();
     let chat = app.chat(&operator);
     let (conversation, gates) =
-        tokio::try_join!(chat.read(turn.as_str(), TURNS_SHOWN), chat.gates())?;
+        tokio::try_join!(chat.read(turn.as_str(), TURNS_SHOWN, job::ANSWER_SHOWN), chat.gates())?;
     let jobs: Vec<_> = conversation.turns.iter().map(|turn| turn.job.id.clone()).collect();
     let asides = app.supervisor.store().asides(&jobs, MAX_ASIDES).await?;
 

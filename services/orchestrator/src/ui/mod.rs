@@ -4,7 +4,7 @@
 //! and replica. Each action is a form. The script only fetches a page again when `live` says so,
 //! and merges it into the one on the screen.
 
-pub mod access;
+pub(crate) mod access;
 mod assets;
 mod bots;
 mod charts;

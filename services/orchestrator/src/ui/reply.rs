@@ -7,7 +7,7 @@ use axum::http::header::REFERER;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
-use jobs_store::Cursor;
+use jobs_store::{Cursor, name_of};
 use maud::html;
 use serde::{Deserialize, Serialize};
 
@@ -99,7 +99,7 @@ impl Done {
 
     pub(super) fn then_show(self, path: &str) -> Redirect {
         let joint = if path.contains('?') { '&' } else { '?' };
-        Redirect::to(&format!("{path}{joint}done={}", super::words::name_of(self)))
+        Redirect::to(&format!("{path}{joint}done={}", name_of(self)))
     }
 }
 

@@ -1,12 +1,13 @@
 //! Schedules: when each runs next, what became of its slots, and pausing or running it.
 
 use axum::Router;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::response::Redirect;
 use axum::routing::{get, post};
 use forge_repo::SCHEDULES_FOLDER;
-use jobs_store::{Pause, SlotOrigin, SlotState};
+use jobs_store::{Pause, SlotOrigin, SlotState, name_of};
 use maud::{Markup, html};
+use serde::Deserialize;
 use supervisor::Caller;
 
 use super::layout::{Frame, Section};
@@ -17,6 +18,15 @@ use crate::App;
 use crate::schedules::{ScheduleList, ScheduleStatus, ScheduleView, SlotView};
 
 const SLOTS_SHOWN: u32 = 100;
+/// The list is fetched again whenever a job changes, so it does not grow with the repo.
+const PAGE_SCHEDULES: usize = 50;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Asked {
+    /// How many schedules come before the page.
+    after: usize,
+}
 
 pub(super) fn routes() -> Router<App> {
     Router::new()
@@ -27,8 +37,12 @@ pub(super) fn routes() -> Router<App> {
         .route("/ui/schedules/{name}/run", post(run_now))
 }
 
-async fn list(State(app): State<App>, frame: Frame) -> Result {
-    let ScheduleList { schedules, broken } = app.schedules.list(&Caller::operator()).await?;
+async fn list(State(app): State<App>, frame: Frame, Query(asked): Query<Asked>) -> Result {
+    let count = app.schedules.count();
+    let after = asked.after.min(count.saturating_sub(1));
+    let until = after + PAGE_SCHEDULES;
+    let ScheduleList { schedules, broken } =
+        app.schedules.list(&Caller::operator(), after..until).await?;
     let content = html! {
         (heading("Schedules", "Work that starts by the clock."))
         @for file in &broken {
@@ -45,6 +59,17 @@ async fn list(State(app): State<App>, frame: Frame) -> Result {
                 }))
             }
             ul.items { @for schedule in &schedules { (item(&app, schedule)) } }
+        }
+        @if schedules.len() < count {
+            footer #pages.row {
+                p.muted { (after + 1) "–" (until.min(count)) " of " (words::counted(count as u64, "schedule")) }
+                div.buttons {
+                    @if after > 0 {
+                        a.button rel="prev" href={ "?after=" (after.saturating_sub(PAGE_SCHEDULES)) } { "Previous" }
+                    }
+                    @if until < count { a.button rel="next" href={ "?after=" (until) } { "Next" } }
+                }
+            }
         }
     };
     Ok(frame.page(Section::Schedules, "Schedules", &content))
@@ -73,9 +98,9 @@ async fn page(State(app): State<App>, frame: Frame, Path(name): Path<String>) ->
                 (markdown::render(schedule.task.as_deref().unwrap_or_default()))
                 dl.facts {
                     dt { "Next run" } dd { (next_run(&schedule)) }
-                    dt { "Overlap" } dd { (words::name_of(schedule.overlap)) }
-                    dt { "Catch-up" } dd { (words::name_of(schedule.catch_up)) }
-                    @if let Some(condition) = schedule.when { dt { "Only when" } dd { (words::name_of(condition)) } }
+                    dt { "Overlap" } dd { (name_of(schedule.overlap)) }
+                    dt { "Catch-up" } dd { (name_of(schedule.catch_up)) }
+                    @if let Some(condition) = schedule.when { dt { "Only when" } dd { (name_of(condition)) } }
                     dt { "File" } dd { code { (schedule.path) } }
                 }
             }

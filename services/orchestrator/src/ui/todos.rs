@@ -4,7 +4,7 @@ use axum::extract::{Path, Query, State};
 use axum::response::Redirect;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use jobs_store::{Assignee, Cursor, Todo, TodoFilter, TodoKind, TodoStatus};
+use jobs_store::{Assignee, Cursor, Todo, TodoFilter, TodoKind, TodoStatus, name_of};
 use maud::{Markup, html};
 use monitor_core::clip;
 use serde::{Deserialize, Serialize};
@@ -12,11 +12,11 @@ use supervisor::Caller;
 use supervisor::todos::{Action, TodoChange, TodoItem};
 
 use super::layout::{Frame, Section};
+use super::markdown;
 use super::reply::{Back, Done, Result, cursor};
 use super::widgets::{
     Tone, badge, empty, heading, href, job_path, message, segment, typed_text, when, work_product,
 };
-use super::{markdown, words};
 use crate::App;
 use crate::api::Problem;
 
@@ -75,7 +75,7 @@ async fn page(State(app): State<App>, frame: Frame, Query(asked): Query<Asked>) 
     let older =
         Cursor::cut_page(&mut todos, PAGE_TODOS, |todo| (todo.created_at, todo.id.as_str()));
     let address =
-        |tab, before: &str| href("/ui/todos", [("tab", &*words::name_of(tab)), ("before", before)]);
+        |tab, before: &str| href("/ui/todos", [("tab", &*name_of(tab)), ("before", before)]);
 
     let content = html! {
         (heading("Todos", "Failures, approvals, gates and tasks, newest first."))
@@ -177,7 +177,7 @@ pub(super) fn answers(TodoItem { todo, actions, .. }: &TodoItem) -> Markup {
         form.buttons method="post" action=(answer_path(todo)) data-in-place {
             @if todo.kind == TodoKind::Gate { (note_field("note")) }
             @for (place, action) in actions.iter().enumerate() {
-                button.primary[place == 0] name="answer" value=(words::name_of(action)) {
+                button.primary[place == 0] name="answer" value=(name_of(action)) {
                     (match action {
                         Action::Approve => "Approve",
                         Action::Reject => "Reject",

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use jobs_store::{Status, Timestamp};
 use monitor_core::{Activity, Moment, Rule};
-use serde::Serialize;
 
 /// `1,234,567`
 pub(super) fn number(count: u64) -> String {
@@ -114,11 +113,6 @@ pub(super) fn runtime(name: &str) -> &str {
         "bot-api" => "Bot API",
         other => other,
     }
-}
-
-/// The name that a field-less enum has in the API.
-pub(super) fn name_of(variant: impl Serialize) -> String {
-    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
 }
 
 #[cfg(test)]

@@ -32,6 +32,8 @@ async fn old_trees_go_whole_unless_a_todo_or_a_job_in_them_is_open() {
         WHERE "jobId" = (SELECT "id" FROM "AgentJob" WHERE "idempotencyKey" = 'key-801')"#;
     forge.rows(keep).await;
 
+    let filtered = forge.cli(&["jobs", "--project", "Other", "prune", "--older-than", "0s"]).await;
+    assert_eq!((filtered.code, &*filtered.stdout), (2, ""), "a filter is not ignored");
     assert_eq!(forge.prune("1 week").await, "Removed 0 job(s).\n");
     assert_eq!(forge.prune("0s").await, "Removed 995 job(s).\n");
     let kept = r#"SELECT FROM "AgentJob"

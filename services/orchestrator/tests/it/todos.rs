@@ -24,14 +24,6 @@ async fn first_match(api: &Api, query: &str) -> Value {
     .await
 }
 
-async fn ended(api: &Api, job: &Value) -> Value {
-    eventually("the job ends", async || {
-        let job = api.get(&format!("/jobs/{}", job.as_str().unwrap())).await.ok();
-        (job["status"] != "running").then_some(job)
-    })
-    .await
-}
-
 #[tokio::test]
 async fn a_failed_jobs_todo_offers_a_retry_which_closes_it_and_takes_up_the_item() {
     let forge = Forge::start_with(|it| it.env("FORGE_PUBLIC_URL", "http://forge.test")).await;
@@ -82,7 +74,7 @@ async fn an_approvals_todo_lets_an_operator_answer_or_abort() {
 
         let answered = change(&forge, &todo, json!({ "action": action })).await.ok();
         assert_eq!(answered["closedBy"], "operator");
-        assert_eq!(ended(&forge, &todo["jobId"]).await[field], outcome);
+        assert_eq!(forge.ended(todo["jobId"].as_str().unwrap()).await[field], outcome);
         assert_eq!(forge.get(&path(&todo)).await.ok()["resolution"], answered["resolution"]);
     }
 }

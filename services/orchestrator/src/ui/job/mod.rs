@@ -14,7 +14,7 @@ use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::get;
 use jobs_store::{
-    Attempt, Job, ResultPage, Status, Todo, TodoFilter, TodoKind, TodoStatus, TreeNode,
+    Attempt, Job, ResultPage, Status, Todo, TodoFilter, TodoKind, TodoStatus, TreeNode, name_of,
 };
 use maud::{Markup, html};
 use monitor_core::{Intervention, Policy, clip};
@@ -249,7 +249,7 @@ impl View<'_> {
                             li {
                                 strong { (in_plain_words(intervention)) }
                                 dl.facts {
-                                    dt { "Rule" } dd { code { (words::name_of(intervention.rule)) } }
+                                    dt { "Rule" } dd { code { (name_of(intervention.rule)) } }
                                     dt { "Threshold" } dd { (intervention.threshold) }
                                     dt { "Seen" } dd { (intervention.seen) }
                                 }

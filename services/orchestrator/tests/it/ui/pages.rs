@@ -7,6 +7,7 @@ use test_kit::{Postgres, seed_jobs};
 use super::scene::Scene;
 use super::{Visitor, spawn};
 use crate::harness::Forge;
+use crate::schedules::{Rig, SELDOM};
 
 #[tokio::test]
 async fn the_pages_tell_what_happened_and_why() {
@@ -199,4 +200,17 @@ async fn a_long_job_is_read_a_page_at_a_time_and_nothing_is_out_of_reach() {
     assert!(
         (0..200).all(|call| read.contains(&format!("<summary class=\"call\"><code>tool_{call}_")))
     );
+}
+
+#[tokio::test]
+async fn many_schedules_come_in_pages() {
+    let rig = Rig::start().await;
+    (0..60).for_each(|number| rig.schedule(&format!("s{number:02}"), "Writer", SELDOM));
+    let operator = Visitor::signed_in(&rig.service).await;
+
+    let first = operator.see("/ui/schedules", "1–50 of 60 schedules").await;
+    first.has(&["schedule-s49"]).lacks(&["schedule-s50", "Previous"]);
+    let next = first.between("rel=\"next\" href=\"", "\"");
+    let second = operator.get(&format!("/ui/schedules{next}")).await;
+    second.has(&["51–60 of", "schedule-s50", "schedule-s59"]).lacks(&["schedule-s49", ">Next<"]);
 }

@@ -15,7 +15,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Number, Value};
 
-use crate::{JsonObject, parse_json, schema_of};
+use crate::schema::{ALIAS, Purpose, schema_for};
+use crate::{JsonObject, parse_json};
 
 /// How much of a refused value its error repeats.
 const QUOTED_CHARACTERS: usize = 60;
@@ -43,14 +44,15 @@ impl ArgumentError {
 
 /// Reads a `T` leniently, and enforces the ranges and lengths that its schema states.
 ///
-/// A schema knows no `#[serde(alias)]`, so what is sent under one is neither converted nor limited.
+/// Give a field a second name with `#[schemars(extend("x-alias" = "name"))]`. Serde's own `alias`
+/// is not in the schema, so a value sent under it would escape the limits.
 pub fn decode<T>(mut value: Value) -> Result<T, ArgumentError>
 where
     T: DeserializeOwned + JsonSchema + 'static,
 {
-    let schema = schema_of::<T>();
+    let schema = schema_for::<T>(Purpose::Decoding);
     conform(&schema, &mut value)?;
-    // Serde decides what is missing, since it knows aliases that the schema does not.
+    // Only a failure pays for finding the field at fault.
     T::deserialize(&value).or_else(|_| {
         check_required(&schema, &value)?;
         serde_path_to_error::deserialize(&value).map_err(|error| {
@@ -75,7 +77,7 @@ fn in_words(error: &serde_json::Error) -> String {
 
 /// Rewrites `value` in the types that the flat `schema` asks for, and checks its limits.
 /// Whether required fields are present is left to whoever reads the value.
-pub fn conform(schema: &JsonObject, value: &mut Value) -> Result<(), ArgumentError> {
+pub(crate) fn conform(schema: &JsonObject, value: &mut Value) -> Result<(), ArgumentError> {
     if let Some(Value::Array(branches)) = schema.get("anyOf") {
         conform_to_any(branches, value);
     }
@@ -124,32 +126,37 @@ fn conform_fields(schema: &JsonObject, fields: &mut JsonObject) -> Result<(), Ar
     if let Some(properties) = properties {
         respell_fields(properties, fields);
     }
-    let schema_for = |name: &str| {
+    let schema_of_field = |name: &str| {
         let property = properties.and_then(|properties| properties.get(name));
         property.or_else(|| schema.get("additionalProperties"))?.as_object()
     };
     fields.retain(|name, value| {
-        !schema_for(name).is_some_and(|field| stands_for_absent(field, value))
+        !schema_of_field(name).is_some_and(|field| stands_for_absent(field, value))
             || required(schema).any(|required| required == name)
     });
     for (name, value) in fields.iter_mut().filter(|(_, value)| !value.is_null()) {
-        if let Some(field) = schema_for(name) {
+        if let Some(field) = schema_of_field(name) {
             conform(field, value).map_err(|error| error.within(name))?;
         }
     }
     Ok(())
 }
 
+/// Moves each value that was sent under an alias or another spelling to its field, if that is free.
 fn respell_fields(properties: &JsonObject, fields: &mut JsonObject) {
+    let field_meant_by = |sent: &str| {
+        let meant = properties.iter().find(|(name, field)| {
+            alike(name, sent) || field[ALIAS].as_str().is_some_and(|alias| alike(alias, sent))
+        });
+        meant.map(|(name, _)| name)
+    };
     let respellings: Vec<_> = fields
         .keys()
         .filter(|sent| !properties.contains_key(*sent))
-        .filter_map(|sent| {
-            properties.keys().find(|name| alike(name, sent)).map(|n| (sent.clone(), n))
-        })
+        .filter_map(|sent| field_meant_by(sent).map(|name| (sent.clone(), name)))
         .collect();
     for (sent, name) in respellings {
-        if fields.get(name).is_none_or(Value::is_null)
+        if fields.get(name).is_none_or(|own| own.is_null() || own == "")
             && let Some(value) = fields.swap_remove(&sent)
         {
             fields.insert(name.clone(), value);

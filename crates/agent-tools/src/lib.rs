@@ -14,7 +14,7 @@ mod schema;
 mod tool;
 mod toolbox;
 
-pub use arguments::{ArgumentError, camel_case, conform, decode};
+pub use arguments::{ArgumentError, camel_case, decode};
 pub use json::{JsonObject, parse_json};
 pub use mcp::{CallInfo, MAX_REQUEST_BYTES, McpServer};
 pub use schema::{flatten_schema, schema_of};

@@ -17,22 +17,42 @@ use crate::JsonObject;
 const MAX_REFERENCES: usize = 1_000;
 const MAX_REFERENCE_DEPTH: usize = 16;
 
+/// The keyword that gives a field a second name.
+pub(crate) const ALIAS: &str = "x-alias";
+
+/// What a schema is for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Purpose {
+    Showing,
+    /// It keeps each [`ALIAS`], which no provider knows.
+    Decoding,
+}
+
 /// The flat schema of `T`, computed once for each type.
 pub fn schema_of<T: JsonSchema + 'static>() -> Arc<JsonObject> {
-    static SCHEMAS: LazyLock<RwLock<HashMap<TypeId, Arc<JsonObject>>>> =
-        LazyLock::new(RwLock::default);
+    schema_for::<T>(Purpose::Showing)
+}
 
-    if let Some(schema) = SCHEMAS.read().get(&TypeId::of::<T>()) {
+pub(crate) fn schema_for<T: JsonSchema + 'static>(purpose: Purpose) -> Arc<JsonObject> {
+    type Schemas = HashMap<(TypeId, Purpose), Arc<JsonObject>>;
+    static SCHEMAS: LazyLock<RwLock<Schemas>> = LazyLock::new(RwLock::default);
+
+    let key = (TypeId::of::<T>(), purpose);
+    if let Some(schema) = SCHEMAS.read().get(&key) {
         return Arc::clone(schema);
     }
-    let schema = Arc::new(flatten_schema(schemars::schema_for!(T).as_value()));
-    SCHEMAS.write().insert(TypeId::of::<T>(), Arc::clone(&schema));
+    let schema = Arc::new(flatten_for(purpose, schemars::schema_for!(T).as_value()));
+    SCHEMAS.write().insert(key, Arc::clone(&schema));
     schema
 }
 
 /// Rewrites any JSON schema in the flat dialect. A recursive reference accepts any value.
 pub fn flatten_schema(root: &Value) -> JsonObject {
-    let mut schema = Flattener { root, open: vec!["#"], references: 0 }.flatten(root);
+    flatten_for(Purpose::Showing, root)
+}
+
+fn flatten_for(purpose: Purpose, root: &Value) -> JsonObject {
+    let mut schema = Flattener { root, purpose, open: vec!["#"], references: 0 }.flatten(root);
     // The tool has a description of its own; this one is the input type's doc comment.
     schema.shift_remove("description");
     if schema.get("type").is_some_and(|kind| kind == "object") {
@@ -43,6 +63,7 @@ pub fn flatten_schema(root: &Value) -> JsonObject {
 
 struct Flattener<'a> {
     root: &'a Value,
+    purpose: Purpose,
     /// The references being inlined, outermost first.
     open: Vec<&'a str>,
     references: usize,
@@ -78,6 +99,7 @@ impl<'a> Flattener<'a> {
                 ("$schema" | "$id" | "$comment" | "$defs" | "definitions" | "title", _)
                 | ("default", Value::Null)
                 | ("additionalProperties" | "unevaluatedProperties", Value::Bool(_)) => continue,
+                (ALIAS, _) if self.purpose == Purpose::Showing => continue,
                 ("format", format) if format != "date-time" => continue,
                 ("enum", Value::Array(values)) => {
                     values.iter().filter(|value| !value.is_null()).cloned().collect()

@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{ArgumentError, JsonObject, conform, decode, flatten_schema, schema_of};
+use crate::arguments::conform;
+use crate::{ArgumentError, JsonObject, decode, flatten_schema, schema_of};
 
 type Run<C> = dyn Fn(C, Value) -> BoxFuture<'static, Result<Value, ToolError>> + Send + Sync;
 
@@ -110,7 +111,7 @@ impl<C: 'static> Tool<C> {
     }
 
     /// A tool with a ready schema, such as one of an outside MCP server. The schema is flattened,
-    /// and the arguments are made to [`conform`] to it before `run` gets them.
+    /// and the arguments are made to conform to it before `run` gets them.
     pub fn from_schema<Call>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -168,12 +169,6 @@ impl<C: 'static> Tool<C> {
     pub(crate) fn edit(mut self, edit: impl FnOnce(&mut Manifest)) -> Self {
         edit(Arc::make_mut(&mut self.manifest));
         self
-    }
-
-    /// The same tool for callers whose context is a `B`.
-    pub fn map_context<B>(self, map: impl Fn(B) -> C + Send + Sync + 'static) -> Tool<B> {
-        let Self { manifest, run } = self;
-        Tool { manifest, run: Arc::new(move |context, arguments| run(map(context), arguments)) }
     }
 
     /// The same tool behind `around`, which is given it, a context `B` and the arguments.

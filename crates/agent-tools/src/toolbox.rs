@@ -64,20 +64,6 @@ impl<C: 'static> Toolbox<C> {
         let rename = |manifest: &mut Manifest| manifest.name.insert_str(0, prefix);
         self.iter().map(|tool| tool.clone().edit(rename)).collect()
     }
-
-    /// The same tools for callers whose context is a `B`.
-    pub fn map_context<B: 'static>(
-        &self,
-        map: impl Fn(B) -> C + Send + Sync + 'static,
-    ) -> Toolbox<B> {
-        let map = Arc::new(map);
-        self.iter()
-            .map(|tool| {
-                let map = Arc::clone(&map);
-                tool.clone().map_context(move |context| map(context))
-            })
-            .collect()
-    }
 }
 
 impl<C: 'static> FromIterator<Tool<C>> for Toolbox<C> {

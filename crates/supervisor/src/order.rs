@@ -69,11 +69,10 @@ enum OrderMode {
 #[serde(rename_all = "camelCase")]
 struct OverrideFields {
     /// Another model, such as "openai:gpt-5-mini".
-    #[serde(alias = "model")]
-    #[schemars(length(max = 200))]
+    #[schemars(length(max = 200), extend("x-alias" = "model"))]
     model_override: Option<String>,
     /// Replaces the bot's system prompt.
-    #[serde(alias = "systemPrompt")]
+    #[schemars(extend("x-alias" = "systemPrompt"))]
     system_prompt_override: Option<String>,
     /// Is added to the bot's system prompt.
     system_prompt_append: Option<String>,

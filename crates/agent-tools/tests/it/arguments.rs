@@ -1,6 +1,6 @@
 //! Arguments as models send them.
 
-use agent_tools::{JsonObject, decode, parse_json};
+use agent_tools::{JsonObject, decode, parse_json, schema_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -22,8 +22,7 @@ struct Overrides {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 struct Input {
     /// What to do.
-    #[schemars(length(min = 1, max = 100))]
-    #[serde(alias = "prompt")]
+    #[schemars(length(min = 1, max = 100), extend("x-alias" = "prompt"))]
     task: String,
     mode: Option<Mode>,
     #[schemars(range(min = 1, max = 3600))]
@@ -87,6 +86,18 @@ fn field_names_may_be_respelled_and_unknown_ones_are_ignored() {
     assert_eq!(input.task, "write");
     assert_eq!(input.required_tools, ["save"]);
     assert_eq!(input.title.unwrap(), "b");
+}
+
+#[test]
+fn an_alias_has_its_fields_conversions_and_limits_and_is_not_shown() {
+    let task = |sent| decode::<Input>(sent).map(|input| input.task).map_err(|it| it.to_string());
+    assert_eq!(task(json!({ "Prompt": 12, "task": "" })).unwrap(), "12");
+    assert_eq!(task(json!({ "prompt": "a", "task": "b" })).unwrap(), "b");
+    assert_eq!(
+        task(json!({ "prompt": "x".repeat(101) })).unwrap_err(),
+        "`task` cannot be text of 101 characters. Send text of 1 to 100 characters."
+    );
+    assert!(!json!(schema_of::<Input>()).to_string().contains("prompt"));
 }
 
 #[test]

@@ -14,10 +14,9 @@ async fn groups_combine_in_order_and_none_shadows_another() {
     let own = Toolbox::new([reporter("b", "own"), reporter("a", "own")]);
     let outside = Toolbox::new([reporter("a", "outside")]);
     let all = own.merge(&outside).merge(&outside.prefixed("x__")).filter(|tool| tool.name != "b");
-    let all = all.map_context(|context: &'static str| context.len() as u32);
 
     assert_eq!(all.iter().map(Tool::name).collect::<Vec<_>>(), ["a", "x__a"]);
-    let call = |name| all.call(name, "four", Value::Null);
+    let call = |name| all.call(name, 4, Value::Null);
     assert_eq!(call("a").await.unwrap(), json!({ "context": 4, "group": "own" }));
     assert_eq!(call("x__a").await.unwrap()["group"], "outside");
     assert_eq!(

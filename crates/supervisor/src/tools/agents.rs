@@ -46,7 +46,7 @@ async fn spawn_agent(supervisor: Supervisor, caller: Caller, order: Order) -> Re
 #[serde(rename_all = "camelCase")]
 struct CheckAgentJob {
     /// The jobId that spawnAgent returned, or a conversationId of the job.
-    #[serde(alias = "conversationId")]
+    #[schemars(extend("x-alias" = "conversationId"))]
     job_id: String,
     /// Also return the end of the transcript: prompts, tool calls and answers.
     include_messages: Option<bool>,
@@ -78,7 +78,7 @@ async fn check_agent_job(
 #[serde(rename_all = "camelCase")]
 struct AbortAgent {
     /// The jobId that spawnAgent returned, or a conversationId of the job.
-    #[serde(alias = "conversationId")]
+    #[schemars(extend("x-alias" = "conversationId"))]
     job_id: String,
     /// Why, for the record.
     reason: Option<String>,

@@ -98,6 +98,11 @@ async fn bad_input_names_its_field_and_starts_nothing() {
         (json!({ "conversationId": "old" }), "conversationId", "earlier job"),
         (json!({ "overrides": { "temperature": 9 } }), "overrides.temperature", "0 to 2"),
         (json!({ "overrides": { "model": "big" } }), "overrides", "modelOverride"),
+        (
+            json!({ "overrides": { "model": "m".repeat(201) } }),
+            "overrides.modelOverride",
+            "at most 200",
+        ),
         (json!({ "maxSteps": 5 }), "overrides", "maxSteps"),
         (json!({ "completionEvent": { "name": "done" } }), "completionEvent", "not configured"),
     ] {

@@ -58,12 +58,8 @@ impl Scanner {
     }
 
     /// The tree as it is now: the same `Arc` as last time, if nothing changed. Fails only if the
-    /// root cannot be listed. `before_listing` is told of each folder that is about to be read.
-    pub(crate) fn scan(
-        &mut self,
-        scope: &Scope,
-        before_listing: &dyn Fn(&Path),
-    ) -> io::Result<Arc<Folder>> {
+    /// root cannot be listed. `watch` is told of each folder before anything in it is read.
+    pub(crate) fn scan(&mut self, scope: &Scope, watch: &dyn Fn(&Path)) -> io::Result<Arc<Folder>> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
         let (touched, everything) = match scope {
             Scope::Everything => (HashSet::new(), true),
@@ -74,7 +70,7 @@ impl Scanner {
             to_list: touched.iter().filter_map(|path: &&Path| path.parent()).collect(),
             touched,
             settled_before: self.settled_before,
-            before_listing,
+            watch,
             trail: Vec::new(),
         };
         self.tree = walk.visit(&self.tree, everything)?;
@@ -90,7 +86,7 @@ struct Walk<'a> {
     touched: HashSet<&'a Path>,
     to_list: HashSet<&'a Path>,
     settled_before: i64,
-    before_listing: &'a dyn Fn(&Path),
+    watch: &'a dyn Fn(&Path),
     /// From the root down to the folder that is being read.
     trail: Vec<Step>,
 }
@@ -138,7 +134,7 @@ impl Walk<'_> {
 
     /// Reads one folder's files. Its subfolders are as they were, or empty if they are new.
     fn list(&mut self, old: &Folder) -> io::Result<Folder> {
-        (self.before_listing)(&old.on_disk);
+        (self.watch)(&old.on_disk);
         let mut entries = fs::read_dir(&old.on_disk)?.collect::<io::Result<Vec<_>>>()?;
         entries.sort_by_cached_key(DirEntry::file_name);
         let mut new =
@@ -171,6 +167,8 @@ impl Walk<'_> {
         let metadata = if kind.is_symlink() {
             new.has_links = true;
             on_disk = self.follow(&on_disk, path)?;
+            // The target's folder may be an ignored one, which is never listed.
+            (self.watch)(on_disk.parent().unwrap_or(self.root));
             on_disk.metadata()?
         } else {
             entry.metadata()?

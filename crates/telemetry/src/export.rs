@@ -63,7 +63,7 @@ pub(crate) fn run(
             let mut pass = Vec::new();
             tokio::select! {
                 biased;
-                _ = queue.recv_many(&mut pass, ATTEMPTS_PER_PASS) => exporter.export(pass).await,
+                1.. = queue.recv_many(&mut pass, ATTEMPTS_PER_PASS) => exporter.export(pass).await,
                 _ = &mut stop => return,
             }
         }

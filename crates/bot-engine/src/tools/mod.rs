@@ -71,6 +71,9 @@ impl BotTools {
     /// Returns when an outside server that was down has answered, so that the toolbox has more in
     /// it. If none is down, it never returns.
     pub async fn grown(&mut self) {
+        if self.outside.have_all_listed() {
+            return std::future::pending().await;
+        }
         let mut pause = Duration::from_secs(1);
         loop {
             tokio::time::sleep(pause).await;

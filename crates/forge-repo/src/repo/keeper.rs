@@ -22,6 +22,10 @@ use crate::{RepoSettings, Snapshot, Warning};
 const QUEUE: usize = 256;
 /// How often an edit is made afresh when it conflicts with what another writer has just pushed.
 const EDIT_TRIES: usize = 10;
+const MIN_SCAN_PAUSE: Duration = Duration::from_secs(1);
+/// On a local disk a scan finds only rare changes, such as a folder above the repo being replaced.
+const WATCHED_SCAN_PAUSE: Duration = Duration::from_secs(60);
+const MAX_SCAN_PAUSE: Duration = Duration::from_secs(300);
 
 pub(super) enum Request {
     Sync(oneshot::Sender<()>),
@@ -88,7 +92,7 @@ impl Keeper {
     async fn run(mut self, mut requests: mpsc::Receiver<Request>) {
         let mut indexer = JoinSet::new();
         indexer.spawn(build_indexes(self.snapshots.subscribe()));
-        let mut timer = std::pin::pin!(sleep(self.interval()));
+        let mut last_sync = Instant::now();
         let mut batch = Vec::new();
         loop {
             tokio::select! {
@@ -102,9 +106,9 @@ impl Keeper {
                     sleep(Duration::from_millis(50)).await;
                     self.rescan(self.reader.watcher.take_changes()).await;
                 }
-                () = &mut timer => {
+                () = sleep(self.interval().saturating_sub(last_sync.elapsed())) => {
                     self.sync().await;
-                    timer.set(sleep(self.interval()));
+                    last_sync = Instant::now();
                 }
             }
         }
@@ -115,10 +119,15 @@ impl Keeper {
         if self.clone.is_some() {
             return self.fetch_interval;
         }
-        // Network mounts send no notifications and give no sign of that, so a scan backs them up,
-        // as often as a third of a percent of one core allows.
+        // A scan backs up the notifications, as often as a third of a percent of one core allows.
         let rest = if self.reader.watcher.is_working() { 300 } else { 5 };
-        (self.scan_cost * rest).clamp(Duration::from_secs(1), Duration::from_secs(300))
+        let shortest = if self.hears_every_change() { WATCHED_SCAN_PAUSE } else { MIN_SCAN_PAUSE };
+        (self.scan_cost * rest).clamp(shortest, MAX_SCAN_PAUSE)
+    }
+
+    /// A folder that could not be read is not watched either.
+    fn hears_every_change(&self) -> bool {
+        self.reader.watcher.misses_nothing() && self.snapshots.borrow().stale().is_none()
     }
 
     async fn serve(&mut self, batch: Vec<Request>) -> ControlFlow<()> {
@@ -149,7 +158,7 @@ impl Keeper {
 
     /// As `sync`, but it looks only at what is known to have changed, where that is everything.
     async fn catch_up(&mut self) {
-        if !self.reader.watcher.misses_nothing() || self.snapshots.borrow().stale().is_some() {
+        if !self.hears_every_change() {
             return self.sync().await;
         }
         match self.reader.watcher.take_changes() {

@@ -53,6 +53,16 @@ async fn sync_shows_each_write_and_keeps_what_is_unchanged() {
 }
 
 #[tokio::test]
+async fn sync_shows_a_write_to_a_links_target_in_an_ignored_folder() {
+    let folder = Folder::with(&[(".gitignore", "build/"), ("build/made.md", "old")]);
+    folder.link("link.md", "build/made.md");
+    let repo = folder.open().await;
+    folder.write("build/made.md", "new");
+    repo.sync().await;
+    assert_eq!(text(&repo, "link.md").unwrap(), "new");
+}
+
+#[tokio::test]
 async fn a_folder_that_vanishes_is_served_stale_until_it_returns() {
     let folder = Folder::with(&[("a.md", "1")]);
     let repo = folder.open().await;

@@ -45,6 +45,10 @@ impl OutsideServers {
         self.0.iter().flat_map(|(_, tools)| tools).flat_map(Toolbox::iter).cloned().collect()
     }
 
+    pub(super) fn have_all_listed(&self) -> bool {
+        self.0.iter().all(|(_, tools)| tools.is_some())
+    }
+
     /// Asks the servers that have not listed their tools yet, and tells whether any now has.
     pub(super) async fn list_missing(&mut self) -> bool {
         let missing = self.0.iter_mut().filter(|(_, tools)| tools.is_none());

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::text::{markdown, phase};
 use crate::tree::{File, Folder};
-use crate::{Document, Warning, fold, paths, same_name};
+use crate::{Document, Warning, fold, names, paths, same_name};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -142,7 +142,7 @@ pub(crate) fn skills(root: &Arc<Folder>, root_name: &str) -> Vec<Skill> {
         let document = file.document()?.clone();
         let folder_name = if folder.path.is_empty() { root_name } else { folder.name() };
         let name = document.frontmatter().text("name").unwrap_or_else(|| folder_name.to_owned());
-        let name = name[..name.floor_char_boundary(crate::snapshot::MAX_NAME_BYTES)].to_owned();
+        let name = names::bounded(&name).to_owned();
         Some(Skill { name, description: describe(&document), document, folder: folder.clone() })
     };
     let mut skills: Vec<_> = files.into_iter().filter_map(skill).collect();

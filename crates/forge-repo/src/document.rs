@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use serde::{Serialize, Serializer};
 
@@ -12,12 +13,13 @@ use crate::Frontmatter;
 pub const MAX_FILE_BYTES: usize = 2 * 1024 * 1024;
 
 /// A markdown file. Its text has no byte-order mark, and its lines end in `\n`.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Document {
     path: Box<str>,
     text: Box<str>,
     body_start: usize,
-    frontmatter: Frontmatter,
+    /// Read on first use: it takes many times the memory of its text, and most is never asked for.
+    frontmatter: OnceLock<Box<Frontmatter>>,
     misencoded: bool,
 }
 
@@ -44,9 +46,14 @@ impl Document {
             true => text.replace("\r\n", "\n").replace('\r', "\n").into(),
             false => text.into(),
         };
-        let (frontmatter, body) = Frontmatter::parse(&text);
-        let body_start = text.len() - body.len();
-        Self { path: path.into(), text, body_start, frontmatter, misencoded: false }
+        let body_start = text.len() - Frontmatter::skip(&text).len();
+        Self {
+            path: path.into(),
+            text,
+            body_start,
+            frontmatter: OnceLock::new(),
+            misencoded: false,
+        }
     }
 
     /// Relative to the repo's root, with `/` between folders.
@@ -65,14 +72,14 @@ impl Document {
     }
 
     pub fn frontmatter(&self) -> &Frontmatter {
-        &self.frontmatter
+        self.frontmatter.get_or_init(|| Box::new(Frontmatter::parse(&self.text).0))
     }
 
     /// What could be only partly read: the frontmatter's problems, and bytes that are not UTF-8.
     pub fn warnings(&self) -> Vec<Warning> {
         let warning =
             |line, cause: &str| Warning { line: Some(line), ..Warning::new(&self.path, cause) };
-        let problems = self.frontmatter.problems().iter();
+        let problems = self.frontmatter().problems().iter();
         let mut warnings: Vec<_> = problems.map(|it| warning(it.line, &it.cause)).collect();
         if self.misencoded
             && let Some(index) = self.text.lines().position(|line| line.contains('\u{fffd}'))
@@ -80,6 +87,12 @@ impl Document {
             warnings.push(warning(index + 1, "some characters are lost; save the file as UTF-8"));
         }
         warnings
+    }
+}
+
+impl PartialEq for Document {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.path, &self.text, self.misencoded) == (&other.path, &other.text, other.misencoded)
     }
 }
 

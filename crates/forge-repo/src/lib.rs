@@ -24,7 +24,7 @@ pub use include::{Expansion, IncludeError, IncludeFault};
 pub use names::{fold, same_name};
 pub use paths::{PathError, RepoPath};
 pub use repo::{Change, GitError, OpenError, Repo, WriteError};
-pub use search::{Engine, Hit, SearchResults};
+pub use search::{Hit, SearchEngine, SearchResults, bm25};
 pub use settings::{RepoSettings, TypesenseSettings};
 pub use snapshot::{Found, LookupError, Snapshot};
 pub use text::frontmatter::{Frontmatter, Problem};

@@ -7,6 +7,8 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::words;
 
+const MAX_NAME_BYTES: usize = 256;
+
 /// A name with its letter case and Unicode normal form taken out.
 pub fn fold(name: &str) -> String {
     if name.is_ascii() {
@@ -26,6 +28,11 @@ pub fn same_name(a: &str, b: &str) -> bool {
 pub(crate) fn key(name: &str) -> String {
     let is_separator = |c: char| c.is_whitespace() || "-_‐–—".contains(c);
     fold(name).split(is_separator).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+/// As much of a name as a skill keeps, and as is matched fuzzily.
+pub(crate) fn bounded(name: &str) -> &str {
+    &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
 }
 
 /// Finds items by a part of their name, mistyped or not. Items are numbered by the caller.

@@ -4,14 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::catalog::{self, Department, Kind, Project, Skill};
-use crate::names::{self, FuzzyNames, fold};
+use crate::names::{self, FuzzyNames, bounded, fold};
 use crate::search::Index;
 use crate::text::shorten;
 use crate::tree::{File, Folder};
 use crate::{Document, Warning, paths};
 
-/// The longest name that a skill keeps, and the longest that is matched fuzzily.
-pub(crate) const MAX_NAME_BYTES: usize = 256;
 const MAX_SUGGESTIONS: usize = 5;
 const MAX_CANDIDATES: usize = 20;
 
@@ -109,7 +107,7 @@ impl Snapshot {
         &self.skills
     }
 
-    pub fn projects_of(&self, department: &Department) -> impl Iterator<Item = &Project> {
+    pub(crate) fn projects_of(&self, department: &Department) -> impl Iterator<Item = &Project> {
         let name = fold(&department.name);
         let start = self.projects.partition_point(|project| fold(&project.department) < name);
         let end = self.projects.partition_point(|project| fold(&project.department) <= name);
@@ -155,7 +153,7 @@ impl Snapshot {
 
     /// The departments, projects and skills whose name resembles the query, best first.
     pub fn find(&self, query: &str) -> Vec<Found<'_>> {
-        self.distinct(self.fuzzy.find(clip(query))).collect()
+        self.distinct(self.fuzzy.find(bounded(query))).collect()
     }
 
     /// The file at a path from the repo's root, in any letter case.
@@ -269,9 +267,10 @@ impl Snapshot {
         }
         let shown = shorten(name, 100);
         if candidates.is_empty() {
-            let mut nearest = self.fuzzy.nearest(clip(name), |it| wanted(self.item(it)).is_some());
+            let mut nearest =
+                self.fuzzy.nearest(bounded(name), |it| wanted(self.item(it)).is_some());
             if nearest.is_empty() {
-                nearest = self.fuzzy.nearest(clip(name), |it| self.item(it).kind() == kind);
+                nearest = self.fuzzy.nearest(bounded(name), |it| self.item(it).kind() == kind);
             }
             let nearest = self.distinct(nearest).take(MAX_SUGGESTIONS).map(Found::label).collect();
             return Err(LookupError::Unknown { kind, name: shown, nearest });
@@ -335,8 +334,4 @@ fn prefer(candidates: &mut Vec<Found<'_>>, is_better: impl Fn(&Found<'_>) -> boo
     if candidates.len() > 1 && candidates.iter().any(&is_better) {
         candidates.retain(is_better);
     }
-}
-
-fn clip(name: &str) -> &str {
-    &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
 }

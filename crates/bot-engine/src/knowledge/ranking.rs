@@ -3,13 +3,9 @@
 //! Ranks are not what is summed: the best of several chance matches on words would then weigh as
 //! much as the best match on meaning.
 
-use forge_repo::{stem, words};
+use forge_repo::{bm25, stem, words};
 
 use super::Hit;
-
-/// BM25's usual constants.
-const SATURATION: f32 = 1.2;
-const LENGTH_WEIGHT: f32 = 0.75;
 
 /// BM25 among the candidates alone, since the scores of two indexes cannot be compared.
 /// Each is a share of the most that the query could score.
@@ -29,17 +25,15 @@ pub(super) fn by_words(query: &str, hits: &[Hit]) -> Vec<f32> {
         }
     }
 
-    let total = hits.len() as f32;
-    let mean_length = lengths.iter().sum::<f32>().max(1.0) / total;
+    let mean_length = lengths.iter().sum::<f32>().max(1.0) / hits.len() as f32;
     let mut scores = vec![0.0_f32; hits.len()];
     let mut most = f32::MIN_POSITIVE;
     for counts in counts {
-        let holders = counts.iter().filter(|&&count| count > 0.0).count() as f32;
-        let rarity = ((total - holders + 0.5) / (holders + 0.5)).ln_1p();
+        let holders = counts.iter().filter(|&&count| count > 0.0).count();
+        let rarity = bm25::rarity(holders, hits.len());
         most += rarity;
         for ((score, count), length) in scores.iter_mut().zip(counts).zip(&lengths) {
-            let damping = SATURATION * (1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * length / mean_length);
-            *score += rarity * count / (count + damping);
+            *score += rarity * bm25::density(count, length / mean_length);
         }
     }
     scores.into_iter().map(|score| score / most).collect()

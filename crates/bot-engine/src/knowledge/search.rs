@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use forge_repo::Engine;
+use forge_repo::SearchEngine;
 use jobs_store::{Owner, Shelf, ShelfKind, StoredPassage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -110,7 +110,7 @@ impl Knowledge {
         hits.extend(stored.iter().map(Hit::from));
 
         let mut scores = vec![ranking::by_words(query, &hits)];
-        if from_repo.engine == Engine::Typesense {
+        if from_repo.engine == SearchEngine::Typesense {
             // It may have matched on meaning, which a ranking by words would lose.
             let places = (0..hits.len()).map(|rank| (rank < in_repo).then_some(-(rank as f32)));
             scores.push(ranking::stretched(&places.collect::<Vec<_>>()));

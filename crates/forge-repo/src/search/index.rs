@@ -3,12 +3,12 @@
 //! Documents are dealt into shards by their path, so a changed file costs the rebuilding of one
 //! shard. A shard is built on first use, so a snapshot never waits for it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::{Hit, SearchResults};
+use super::{Hit, SearchResults, bm25};
 use crate::text::markdown::{self, Span};
 use crate::text::words::{stem, words};
 use crate::tree::Folder;
@@ -16,9 +16,6 @@ use crate::{Document, paths};
 
 const SHARDS: usize = 32;
 const MAX_QUERY_TERMS: usize = 64;
-/// BM25's usual constants: how soon repeats stop counting, and how much length is held against a passage.
-const SATURATION: f32 = 1.2;
-const LENGTH_WEIGHT: f32 = 0.75;
 
 pub(crate) struct Index {
     shards: Vec<Arc<Shard>>,
@@ -29,14 +26,13 @@ struct Shard {
     table: OnceLock<Table>,
 }
 
-#[derive(Default)]
 struct Table {
-    passages: Vec<IndexedPassage>,
+    passages: Box<[IndexedPassage]>,
     /// The hashes of the terms, in order.
-    terms: Vec<u64>,
+    terms: Box<[u64]>,
     /// Where each term's postings start, and then where the last one's end.
-    starts: Vec<u32>,
-    postings: Vec<Posting>,
+    starts: Box<[u32]>,
+    postings: Box<[Posting]>,
     total_length: usize,
 }
 
@@ -54,8 +50,12 @@ struct IndexedPassage {
 struct Posting(u32);
 
 impl Posting {
-    fn new(passage: u32, occurrences: usize) -> Self {
-        Self(passage << 4 | occurrences.min(15) as u32)
+    fn once_in(passage: usize) -> Self {
+        Self((passage as u32) << 4 | 1)
+    }
+
+    fn count_repeat(&mut self) {
+        self.0 += u32::from(self.0 & 15 < 15);
     }
 
     fn passage(self) -> usize {
@@ -98,13 +98,14 @@ impl Index {
 
     pub(super) fn search(&self, query: &str, offset: usize, limit: usize) -> SearchResults {
         let tables: Vec<_> = self.shards.iter().map(|shard| shard.table()).collect();
-        let passages = tables.iter().map(|table| table.passages.len()).sum::<usize>() as f32;
-        let mean_length = tables.iter().map(|it| it.total_length).sum::<usize>() as f32 / passages;
+        let passages: usize = tables.iter().map(|table| table.passages.len()).sum();
+        let total_length: usize = tables.iter().map(|table| table.total_length).sum();
+        let mean_length = total_length as f32 / passages as f32;
         let mut seen = HashSet::new();
         let distinct = terms(query).filter(|&term| seen.insert(term)).take(MAX_QUERY_TERMS);
         let weigh = |term| {
-            let holders = tables.iter().map(|it| it.postings(term).len()).sum::<usize>() as f32;
-            (term, ((passages - holders + 0.5) / (holders + 0.5)).ln_1p())
+            let holders = tables.iter().map(|it| it.postings(term).len()).sum();
+            (term, bm25::rarity(holders, passages))
         };
         let weighted: Vec<_> = distinct.map(weigh).collect();
 
@@ -150,35 +151,45 @@ impl Shard {
 
 impl Table {
     fn new(documents: &[Arc<Document>]) -> Self {
-        let mut table = Self::default();
-        let mut occurrences = Vec::new();
+        let mut passages = Vec::new();
+        let mut by_term = HashMap::<u64, Vec<Posting>>::new();
         for (number, document) in (0..).zip(documents) {
             // A file's path counts towards its first passage, so "billing spec" finds Billing/Spec.md.
             let mut path = paths::markdown_stem(document.path());
             for Span { heading, text } in spans(document) {
-                let (passage, before) = (table.passages.len() as u32, occurrences.len());
+                let (passage, mut length) = (passages.len(), 0);
                 let parts = [&document.text()[heading.clone()], &document.text()[text.clone()]];
-                let terms = parts.into_iter().chain(path.take()).flat_map(terms);
-                occurrences.extend(terms.map(|term| (term, passage)));
-                table.passages.push(IndexedPassage {
+                for term in parts.into_iter().chain(path.take()).flat_map(terms) {
+                    length += 1;
+                    let postings = by_term.entry(term).or_default();
+                    match postings.last_mut().filter(|last| last.passage() == passage) {
+                        Some(last) => last.count_repeat(),
+                        None => postings.push(Posting::once_in(passage)),
+                    }
+                }
+                passages.push(IndexedPassage {
                     document: number,
                     heading: heading.start as u32..heading.end as u32,
                     text: text.start as u32..text.end as u32,
-                    length: (occurrences.len() - before) as u32,
+                    length,
                 });
             }
         }
-        table.total_length = occurrences.len();
-        occurrences.sort_unstable();
-        for of_term in occurrences.chunk_by(|a, b| a.0 == b.0) {
-            table.terms.push(of_term[0].0);
-            table.starts.push(table.postings.len() as u32);
-            let by_passage = of_term.chunk_by(|a, b| a == b);
-            table.postings.extend(by_passage.map(|run| Posting::new(run[0].1, run.len())));
+
+        let mut by_term = Vec::from_iter(by_term);
+        by_term.sort_unstable_by_key(|(term, _)| *term);
+        let (terms, postings): (Vec<_>, Vec<_>) = by_term.into_iter().unzip();
+        let ends = postings.iter().scan(0, |end, of_term| {
+            *end += of_term.len() as u32;
+            Some(*end)
+        });
+        Self {
+            total_length: passages.iter().map(|passage| passage.length as usize).sum(),
+            passages: passages.into(),
+            terms: terms.into(),
+            starts: [0].into_iter().chain(ends).collect(),
+            postings: postings.concat().into(),
         }
-        table.starts.push(table.postings.len() as u32);
-        table.postings.shrink_to_fit();
-        table
     }
 
     fn postings(&self, term: u64) -> &[Posting] {
@@ -193,9 +204,7 @@ impl Table {
         for &(term, weight) in weighted_terms {
             for posting in self.postings(term) {
                 let length = self.passages[posting.passage()].length as f32 / mean_length;
-                let damping = SATURATION * (1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * length);
-                let count = posting.occurrences();
-                scores[posting.passage()] += weight * count / (count + damping);
+                scores[posting.passage()] += weight * bm25::density(posting.occurrences(), length);
             }
         }
         scores

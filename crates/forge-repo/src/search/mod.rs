@@ -1,5 +1,6 @@
 //! Ranked passages from the repo's markdown: from Typesense where it answers, else built in.
 
+pub mod bm25;
 mod index;
 mod typesense;
 
@@ -15,7 +16,7 @@ pub struct SearchResults {
     pub hits: Vec<Hit>,
     /// How many passages match in all.
     pub total: usize,
-    pub engine: Engine,
+    pub engine: SearchEngine,
     /// Why Typesense is configured but did not give these results.
     pub fallback: Option<Warning>,
 }
@@ -30,7 +31,7 @@ pub struct Hit {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Engine {
+pub enum SearchEngine {
     #[default]
     BuiltIn,
     Typesense,

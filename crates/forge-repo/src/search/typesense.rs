@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::{Engine, Hit, SearchResults};
+use super::{Hit, SearchEngine, SearchResults};
 use crate::settings::{TypesenseSettings, given};
 use crate::text::shorten;
 
@@ -136,7 +136,12 @@ impl Typesense {
         }
         let hits = reply.hits.iter().take(limit).map(|hit| self.hit(&hit.document));
         let hits = hits.collect::<Result<_, _>>()?;
-        Ok(SearchResults { hits, total: reply.found, engine: Engine::Typesense, fallback: None })
+        Ok(SearchResults {
+            hits,
+            total: reply.found,
+            engine: SearchEngine::Typesense,
+            fallback: None,
+        })
     }
 
     fn hit(&self, document: &Map<String, Value>) -> Result<Hit, Unavailable> {

@@ -48,22 +48,32 @@ struct Entry<'a> {
 impl Frontmatter {
     /// Splits a file's text into its frontmatter, which may be empty, and its body.
     pub fn parse(text: &str) -> (Self, &str) {
+        let (mut frontmatter, entries, body) = Self::split(text);
+        frontmatter.read(entries);
+        (frontmatter, body)
+    }
+
+    /// The body alone, which is found without reading any value.
+    pub(crate) fn skip(text: &str) -> &str {
+        Self::split(text).2
+    }
+
+    /// The problems of the block's layout, its entries, and the body.
+    fn split(text: &str) -> (Self, Vec<Entry<'_>>, &str) {
         let text = text.trim_start_matches('\u{feff}');
-        let Some(block) = Block::locate(text) else {
-            return (Self::default(), text);
-        };
+        let all_body = (Self::default(), Vec::new(), text);
+        let Some(block) = Block::locate(text) else { return all_body };
         let first_line = text[..block.fields.start].lines().count() + 1;
         let mut frontmatter = Self::default();
         if !block.closed {
             frontmatter.report(first_line - 1, "the frontmatter has no closing `---` line".into());
         }
         let entries = frontmatter.entries(&text[block.fields], first_line);
-        if entries.is_empty() && (!block.closed || !frontmatter.problems.is_empty()) {
+        if entries.is_empty() && !frontmatter.problems.is_empty() {
             // Prose after a rule, and not frontmatter at all.
-            return (Self::default(), text);
+            return all_body;
         }
-        frontmatter.read(entries);
-        (frontmatter, &text[block.body..])
+        (frontmatter, entries, &text[block.body..])
     }
 
     /// The value of a key, which is given in lower case.

@@ -125,9 +125,12 @@ const VERDICT_FORMAT: &str = "End with the line `Verdict: PASS` if it needs no c
     or say what must change and end with `Verdict: REVISE`.";
 
 /// Whether a critique accepts the answer. One that is unclear does not.
-fn passes(critique: &str) -> bool {
+fn passes<'a>(critique: &'a str) -> bool {
     let last_line = critique.trim_end().lines().next_back().unwrap_or_default();
-    let verdict = labelled(critique, "verdict").and_then(|(_, rest)| rest.trim().lines().next());
+    // A critique may judge each claim in turn, so only its last verdict counts.
+    let after_label = |text: &&'a str| labelled(text, "verdict").map(|(_, rest)| rest);
+    let verdict = std::iter::successors(after_label(&critique), after_label).last();
+    let verdict = verdict.and_then(|rest| rest.trim().lines().next());
     let verdict = verdict.unwrap_or(last_line).to_lowercase();
     let words: Vec<_> =
         verdict.split(|c: char| !c.is_alphabetic()).filter(|w| !w.is_empty()).collect();
@@ -141,14 +144,22 @@ mod tests {
 
     #[test]
     fn only_a_clear_verdict_passes() {
-        for critique in
-            ["PASS", "Fine.\n**Verdict:** pass.", "Fine. Verdict: PASS", "`Verdict: PASS`"]
-        {
+        for critique in [
+            "PASS",
+            "Fine.\n**Verdict:** pass.",
+            "Fine. Verdict: PASS",
+            "`Verdict: PASS`",
+            "Verdict: REVISE, I thought.\nVerdict: PASS",
+        ] {
             assert!(passes(critique), "{critique}");
         }
-        for critique in
-            ["", "It does not pass", "Verdict: PASS or REVISE", "Pass?\nVerdict: REVISE"]
-        {
+        for critique in [
+            "",
+            "It does not pass",
+            "Verdict: PASS or REVISE",
+            "Pass?\nVerdict: REVISE",
+            "Dates\nVerdict: PASS\nSums\nVerdict: REVISE",
+        ] {
             assert!(!passes(critique), "{critique}");
         }
     }

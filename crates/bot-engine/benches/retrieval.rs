@@ -4,7 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 use bot_engine::knowledge::{Knowledge, Query};
-use bot_engine::{ModelSettings, Models};
+use bot_engine::{Meter, ModelSettings, Models};
 use clap::Parser;
 use jobs_store::{Owner, Store};
 use test_kit::Postgres;
@@ -37,16 +37,16 @@ async fn main() {
 
 async fn measure(search: &str, store: &Store, models: &ModelSettings, rows: &[Vec<&str>]) {
     let knowledge = Knowledge::new(store.clone(), None, Models::new(models).unwrap().into());
-    let owner = Owner::from(search);
+    let (owner, meter) = (Owner::from(search), Meter::default());
     // Sources are numbered, since their names are searched too and would give the answer away.
     for (number, row) in rows.iter().enumerate() {
-        knowledge.ingest(&owner, &format!("d{number}"), row[1]).await.unwrap();
+        knowledge.ingest(&owner, &format!("d{number}"), row[1], &meter).await.unwrap();
     }
     for (column, questions) in [(2, "same words"), (3, "other words")] {
         let mut ranks = Vec::new();
         for (number, row) in rows.iter().enumerate() {
             let query = Query { limit: Some(10), ..Query::new(row[column]) };
-            let found = knowledge.search(&owner, &query).await.unwrap();
+            let found = knowledge.search(&owner, &query, &meter).await.unwrap();
             assert_eq!(found.warnings, [""; 0]);
             ranks.extend(found.hits.iter().position(|hit| hit.source == format!("d{number}")));
         }

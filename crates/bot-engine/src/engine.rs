@@ -21,7 +21,7 @@ use tracing::Instrument;
 use crate::model::Models;
 use crate::run::{self, Journal, LiveRuns, Stored, Terms, fence, store_fault, taken_over};
 use crate::toolbelt::OwnTool;
-use crate::{Bots, CapabilityManifest, ToolContext};
+use crate::{Bots, ToolContext};
 
 /// How far a run may get ahead of its watcher.
 const EVENT_BUFFER: usize = 32;
@@ -85,11 +85,6 @@ impl Engine {
     /// The registry that bots choose their tools from.
     pub async fn tools(&self) -> Toolbox<ToolContext> {
         self.0.equipment().await.tools.clone()
-    }
-
-    pub async fn agent_manifests(&self) -> Vec<CapabilityManifest> {
-        let equipment = self.0.equipment().await;
-        self.bots().iter().map(|bot| bot.capabilities(&equipment.tools)).collect()
     }
 
     /// Every tool that a bot could list.

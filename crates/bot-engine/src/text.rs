@@ -8,7 +8,7 @@ use serde_json::Value;
 const MAX_JSON_TRIES: usize = 16;
 
 /// Keeps the two ends of a text that is over `limit` bytes, and says how much lay between them.
-pub(crate) fn clip(text: &str, limit: usize) -> Cow<'_, str> {
+pub(crate) fn elide(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return text.into();
     }
@@ -42,8 +42,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn clipping_keeps_both_ends_and_whole_characters() {
-        assert_eq!(clip("short", 5), "short");
-        assert_eq!(clip("aéééééééz", 8), "aéé\n[10 bytes left out]\nz");
+    fn eliding_keeps_both_ends_and_whole_characters() {
+        assert_eq!(elide("short", 5), "short");
+        assert_eq!(elide("aéééééééz", 8), "aéé\n[10 bytes left out]\nz");
     }
 }

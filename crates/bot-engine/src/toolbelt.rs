@@ -8,7 +8,6 @@ use jobs_store::JobId;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use uuid::Uuid;
 
 use crate::{Bot, Meter};
 
@@ -18,8 +17,7 @@ const MAX_SEARCH_RESULTS: usize = 20;
 #[derive(Debug, Clone)]
 pub struct ToolContext {
     pub job_id: JobId,
-    pub conversation_id: Uuid,
-    /// The bot that has the conversation now, with its grants and the rest of its frontmatter.
+    /// The bot that has the conversation now, with its grants.
     pub bot: Arc<Bot>,
     /// Where a tool charges the model calls that it makes, so that they count as the job's.
     pub meter: Meter,

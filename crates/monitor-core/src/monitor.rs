@@ -103,8 +103,7 @@ impl Monitor {
                 }
             }
             RunEvent::ToolClosed(call) => self.handle_tool_result(now, &call),
-            RunEvent::ModelCall { model, mut usage } => {
-                usage.model_calls = 1;
+            RunEvent::ModelCall { model, usage } => {
                 self.turn().reported_usage += usage;
                 self.record(now, Step::ModelCall { model, usage });
             }

@@ -135,6 +135,7 @@ pub enum FaultKind {
 pub struct Usage {
     pub input_tokens: u64,
     pub output_tokens: u64,
+    /// The steps that `maxSteps` limits. A call for embeddings is none.
     pub model_calls: u32,
     /// Whether some of the tokens were worked out from text, because the runtime reported none.
     pub estimated: bool,

@@ -88,10 +88,12 @@ impl<'a> Trace<'a> {
             let child = |name, times| self.span(name, &entry.number.to_string(), parent, times);
             match &entry.step {
                 Step::ModelCall { model, usage } => {
-                    let mut span = child(format!("chat {model}"), (model_began, at));
+                    let is_embedding = usage.model_calls == 0 && usage.output_tokens == 0;
+                    let operation = if is_embedding { "embeddings" } else { "chat" };
+                    let mut span = child(format!("{operation} {model}"), (model_began, at));
                     span.span_kind = SpanKind::Client;
                     span.attributes.extend([
-                        KeyValue::new(names::OPERATION, "chat"),
+                        KeyValue::new(names::OPERATION, operation),
                         KeyValue::new(names::PROVIDER, attempt.runtime.clone()),
                         KeyValue::new(names::MODEL, model.clone()),
                         KeyValue::new(names::INPUT_TOKENS, usage.input_tokens.cast_signed()),

@@ -1,9 +1,7 @@
 //! One bot, read from its markdown file.
 
-use std::collections::BTreeSet;
-
 use agent_tools::{JsonObject, Toolbox, decode, schema_of};
-use forge_repo::{Document, Expansion, Warning};
+use forge_repo::{Document, Warning};
 use monitor_core::ResultSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,8 +24,6 @@ pub struct Bot {
     pub path: Option<String>,
     /// The body, with its includes resolved.
     pub prompt: String,
-    /// The files that the prompt includes, at any depth.
-    pub included: BTreeSet<String>,
     pub strategy: Strategy,
     pub model: Option<String>,
     pub temperature: Option<f64>,
@@ -44,8 +40,6 @@ pub struct Bot {
     pub required_tools: Vec<String>,
     /// Its other policy fields, under the names that `spawn_agent` gives them.
     pub policy: JsonObject,
-    /// All of its frontmatter, with keys in lower case.
-    pub frontmatter: JsonObject,
 }
 
 /// What a bot is good for, as the router and `GET /agents` see it.
@@ -107,7 +101,7 @@ impl Bot {
     }
 
     /// A file that was only partly understood gives no bot: it would run under the wrong rules.
-    pub(super) fn read(id: &str, document: &Document, body: Expansion) -> Result<Self, Warning> {
+    pub(super) fn read(id: &str, document: &Document, prompt: &str) -> Result<Self, Warning> {
         if let Some(warning) = document.warnings().into_iter().next() {
             return Err(warning);
         }
@@ -143,8 +137,7 @@ impl Bot {
             description: frontmatter.text("description").unwrap_or_default(),
             tags: items(fields.tags),
             path: Some(document.path().to_owned()),
-            prompt: body.text.trim().to_owned(),
-            included: body.included,
+            prompt: prompt.trim().to_owned(),
             strategy: fields.strategy,
             model: given(fields.model),
             temperature: fields.temperature,
@@ -158,7 +151,6 @@ impl Bot {
             fallbacks: items([fields.fallbacks, fields.fallback_agents].concat()),
             required_tools: items(fields.required_tools),
             policy,
-            frontmatter: frontmatter.to_map(),
         })
     }
 
@@ -201,7 +193,7 @@ impl Bot {
     }
 }
 
-/// Keys that are one slip away from a field. Any other key is left for tools to read.
+/// Keys that are one slip away from a field. Any other key is ignored.
 pub(super) fn misspelt_keys(document: &Document) -> Vec<Warning> {
     let letters = |key: &str| key.replace(['_', '-', ' '], "");
     let schemas = [schema_of::<Fields>(), schema_of::<Policy>()];

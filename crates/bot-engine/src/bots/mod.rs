@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bot_client::Agent;
-use forge_repo::{AGENTS_FOLDER, Document, Expansion, Snapshot, Warning, fold};
+use forge_repo::{AGENTS_FOLDER, Document, Snapshot, Warning, fold};
 use monitor_core::{Fault, FaultKind};
 
 pub use file::{Bot, CapabilityManifest};
@@ -49,9 +49,8 @@ impl Bots {
         for text in GENERAL_AGENTS {
             let document = Document::parse("", text);
             let id = Bot::id_in(&document).unwrap_or_default();
-            let body = Expansion { text: document.body().to_owned(), ..Expansion::default() };
-            let bot =
-                Bot::read(&id, &document, body).map(|bot| Arc::new(Bot { path: None, ..bot }));
+            let bot = Bot::read(&id, &document, document.body());
+            let bot = bot.map(|bot| Arc::new(Bot { path: None, ..bot }));
             bots.bots.entry(id).or_insert(bot.map_err(|warning| warning.to_string()));
         }
         bots
@@ -131,7 +130,7 @@ impl Bots {
             line: Some(error.line),
             ..Warning::new(document.path(), error.to_string())
         });
-        let bot = match body.and_then(|body| Bot::read(&id, document, body)) {
+        let bot = match body.and_then(|body| Bot::read(&id, document, &body.text)) {
             // A clone on an alias that the operator has not set is dormant, not broken.
             Ok(bot) => match bot.model.as_deref().map(|model| models.resolve(Some(model))) {
                 Some(Err(fault)) => Err(fault.message),

@@ -1,7 +1,7 @@
 //! The messages that the model sees, and which of them a summary may replace.
 
 use crate::model::Message;
-use crate::text::clip;
+use crate::text::elide;
 
 #[derive(Debug, Default)]
 pub(crate) struct History {
@@ -37,7 +37,7 @@ impl History {
     }
 
     /// The oldest messages that fit in `limit` bytes. They include at least one of the model's
-    /// turns, clipped if need be, so compacting again and again comes to an end.
+    /// turns, elided if need be, so compacting again and again comes to an end.
     pub(crate) fn excerpt(&self, limit: usize) -> Option<Excerpt> {
         let first_turn = self.messages.iter().position(|m| matches!(m, Message::Assistant(_)))?;
         let mut bytes = 0;
@@ -55,7 +55,7 @@ impl History {
         }
         let (oldest, kept) = self.messages.split_at(cut?);
         let text = oldest.iter().map(written_out).collect::<Vec<_>>().join("\n\n");
-        Some(Excerpt { text: clip(&text, limit).into_owned(), kept: kept.len() })
+        Some(Excerpt { text: elide(&text, limit).into_owned(), kept: kept.len() })
     }
 
     pub(super) fn push(&mut self, message: Message) {

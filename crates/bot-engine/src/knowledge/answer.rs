@@ -44,7 +44,7 @@ impl Knowledge {
         model: Option<&str>,
         meter: &Meter,
     ) -> Result<Answer> {
-        let SearchResults { hits, mut warnings, .. } = self.search(owner, query).await?;
+        let SearchResults { hits, mut warnings, .. } = self.search(owner, query, meter).await?;
         if hits.is_empty() {
             return Ok(Answer {
                 answer: NOTHING_FOUND.to_owned(),

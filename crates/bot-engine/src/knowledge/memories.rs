@@ -4,6 +4,7 @@ use jobs_store::{MemoryId, Owner, Shelf, ShelfKind, StoredPassage, Timestamp};
 use serde::Serialize;
 
 use super::{Knowledge, KnowledgeError, Result, passage, required};
+use crate::Meter;
 
 const MAX_MEMORY_BYTES: usize = 2000;
 const MAX_MEMORIES: usize = 2000;
@@ -38,8 +39,9 @@ impl Knowledge {
     }
 
     /// The memories that best match a query.
-    pub async fn recall(&self, owner: &Owner, query: &str) -> Result<Memories> {
-        let (results, stored) = self.search_shelf(shelf(owner), query, Default::default()).await?;
+    pub async fn recall(&self, owner: &Owner, query: &str, meter: &Meter) -> Result<Memories> {
+        let (results, stored) =
+            self.search_shelf(shelf(owner), query, Default::default(), meter).await?;
         let best = results.hits.iter().take(MAX_RECALLED);
         let best = best.filter_map(|hit| stored.iter().find(|it| it.source == hit.source));
         let memories = best.map(Memory::from).collect();

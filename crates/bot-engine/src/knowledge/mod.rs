@@ -22,7 +22,7 @@ pub use memories::{Memories, Memory};
 pub use search::{Hit, Origin, Query, SearchMode, SearchResults};
 use vectors::Vectors;
 
-use crate::Models;
+use crate::{Meter, Models};
 
 pub const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 const MAX_SOURCE_BYTES: usize = 500;
@@ -68,8 +68,19 @@ impl Knowledge {
         Self { store, repo, models, vectors }
     }
 
+    /// Whether ingesting and searching call a model, and so charge their meter.
+    pub fn embeds(&self) -> bool {
+        self.vectors.is_some()
+    }
+
     /// Stores a document in place of the owner's earlier version of that source.
-    pub async fn ingest(&self, owner: &Owner, source: &str, text: &str) -> Result<Ingested> {
+    pub async fn ingest(
+        &self,
+        owner: &Owner,
+        source: &str,
+        text: &str,
+        meter: &Meter,
+    ) -> Result<Ingested> {
         let source = required("source", source, MAX_SOURCE_BYTES)?;
         let text = required("text", text.trim_start_matches('\u{feff}'), MAX_DOCUMENT_BYTES)?;
         let passages: Vec<_> =
@@ -82,7 +93,7 @@ impl Knowledge {
         }
         let mut warnings = Vec::new();
         if let Some(vectors) = &self.vectors {
-            match vectors.fill(shelf, passages.len()).await {
+            match vectors.fill(shelf, passages.len(), meter).await {
                 Err(KnowledgeError::Model(fault)) => warnings.push(format!(
                     "it is stored, and later searches will embed it; {}",
                     fault.message

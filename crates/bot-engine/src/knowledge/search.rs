@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::vectors::{Vector, Vectors};
 use super::{Knowledge, KnowledgeError, Result, plain_words, ranking, required};
+use crate::Meter;
 
 const MAX_QUERY_BYTES: usize = 2000;
 const DEFAULT_HITS: usize = 8;
@@ -79,14 +80,19 @@ impl Query {
 
 impl Knowledge {
     /// Searches the repo and the owner's documents.
-    pub async fn search(&self, owner: &Owner, query: &Query) -> Result<SearchResults> {
+    pub async fn search(
+        &self,
+        owner: &Owner,
+        query: &Query,
+        meter: &Meter,
+    ) -> Result<SearchResults> {
         let text = required("query", &query.query, MAX_QUERY_BYTES)?;
         let from_repo = match &self.repo {
             Some(repo) => repo.search(text, 0, MAX_HITS).await,
             None => forge_repo::SearchResults::default(),
         };
         let shelf = Shelf { owner, kind: ShelfKind::Document };
-        let (mut results, _) = self.search_shelf(shelf, text, from_repo).await?;
+        let (mut results, _) = self.search_shelf(shelf, text, from_repo, meter).await?;
         results.hits.truncate(query.limit.unwrap_or(DEFAULT_HITS).min(MAX_HITS));
         Ok(results)
     }
@@ -97,6 +103,7 @@ impl Knowledge {
         shelf: Shelf<'_>,
         query: &str,
         from_repo: forge_repo::SearchResults,
+        meter: &Meter,
     ) -> Result<(SearchResults, Vec<StoredPassage>)> {
         let query = required("query", query, MAX_QUERY_BYTES)?;
         let mut warnings: Vec<_> = from_repo.fallback.iter().map(ToString::to_string).collect();
@@ -104,7 +111,7 @@ impl Knowledge {
         let in_repo = hits.len();
 
         let mut ids = self.store.passages_matching(shelf, &plain_words(query), CANDIDATES).await?;
-        let nearness = self.nearness(shelf, query, &hits, &mut warnings).await?;
+        let nearness = self.nearness(shelf, query, &hits, meter, &mut warnings).await?;
         ids.extend(nearness.iter().flat_map(|it| &it.stored).map(|(id, _)| id));
         let stored = self.store.passages(shelf, &ids).await?;
         hits.extend(stored.iter().map(Hit::from));
@@ -132,11 +139,12 @@ impl Knowledge {
         shelf: Shelf<'_>,
         query: &str,
         from_repo: &[Hit],
+        meter: &Meter,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Nearness>> {
         let Some(vectors) = &self.vectors else { return Ok(None) };
-        let why = match timeout(EMBEDDING_DEADLINE, measure(vectors, shelf, query, from_repo)).await
-        {
+        let measuring = measure(vectors, shelf, query, from_repo, meter);
+        let why = match timeout(EMBEDDING_DEADLINE, measuring).await {
             Ok(Ok(nearness)) => {
                 if !nearness.is_complete {
                     warnings
@@ -158,9 +166,10 @@ async fn measure(
     shelf: Shelf<'_>,
     query: &str,
     from_repo: &[Hit],
+    meter: &Meter,
 ) -> Result<Nearness> {
-    let (query, passages) = vectors.of_query(query, from_repo).await?;
-    let is_complete = vectors.fill(shelf, CATCH_UP).await? < CATCH_UP;
+    let (query, passages) = vectors.of_query(query, from_repo, meter).await?;
+    let is_complete = vectors.fill(shelf, CATCH_UP, meter).await? < CATCH_UP;
     let repo = passages.iter().map(|passage: &Vector| query.cosine(passage)).collect();
     Ok(Nearness { stored: vectors.nearest(shelf, &query, CANDIDATES).await?, repo, is_complete })
 }

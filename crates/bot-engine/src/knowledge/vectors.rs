@@ -7,7 +7,7 @@ use jobs_store::{Embedding, Shelf, Store};
 use parking_lot::Mutex;
 
 use super::{Hit, KnowledgeError, Result};
-use crate::Models;
+use crate::{Meter, Models};
 
 const FILL_BATCH: usize = 64;
 const SCAN_PAGE: usize = 2000;
@@ -49,7 +49,12 @@ impl Vectors {
     }
 
     /// Embeds about `limit` of the shelf's passages that lack a vector, and tells how many.
-    pub(super) async fn fill(&self, shelf: Shelf<'_>, limit: usize) -> Result<usize> {
+    pub(super) async fn fill(
+        &self,
+        shelf: Shelf<'_>,
+        limit: usize,
+        meter: &Meter,
+    ) -> Result<usize> {
         let mut filled = 0;
         while filled < limit {
             let passages =
@@ -58,7 +63,8 @@ impl Vectors {
                 break;
             }
             let texts: Vec<_> = passages.iter().map(|it| input(&it.heading, &it.text)).collect();
-            let embeddings = passages.iter().zip(self.embed(&texts).await?);
+            let texts: Vec<_> = texts.iter().map(String::as_str).collect();
+            let embeddings = passages.iter().zip(self.embed(&texts, meter).await?);
             let embeddings =
                 embeddings.map(|(it, Vector(vector))| Embedding { passage: it.id, vector });
             self.store.set_embeddings(&self.model, embeddings.collect()).await?;
@@ -75,12 +81,13 @@ impl Vectors {
         &self,
         query: &str,
         hits: &[Hit],
+        meter: &Meter,
     ) -> Result<(Vector, Vec<Vector>)> {
         let texts: Vec<_> = hits.iter().map(|hit| input(&hit.heading, &hit.text)).collect();
         let known: Vec<_> = texts.iter().map(|text| self.cache.lock().get(text).cloned()).collect();
         let unknown = texts.iter().zip(&known).filter(|(_, vector)| vector.is_none());
         let asked: Vec<_> = [query].into_iter().chain(unknown.map(|(text, _)| &**text)).collect();
-        let mut answered = self.embed(&asked).await?.into_iter();
+        let mut answered = self.embed(&asked, meter).await?.into_iter();
         let query = answered.next().unwrap_or_default();
         let vectors: Vec<_> =
             known.into_iter().filter_map(|it| it.or_else(|| answered.next())).collect();
@@ -115,8 +122,8 @@ impl Vectors {
         }
     }
 
-    async fn embed(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Vector>> {
-        let vectors = self.models.embed(texts).await.map_err(KnowledgeError::Model)?;
+    async fn embed(&self, texts: &[&str], meter: &Meter) -> Result<Vec<Vector>> {
+        let vectors = self.models.embed(texts, meter).await.map_err(KnowledgeError::Model)?;
         Ok(vectors.iter().map(|floats| Vector::new(floats)).collect())
     }
 }

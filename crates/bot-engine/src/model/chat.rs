@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::draft::{Draft, DraftCall, Failure, Finish};
-use super::{Message, Request, Target, ToolSpec};
+use super::{Message, Request, Target, ToolSpec, ollama};
 
 /// Only what was configured is sent, since reasoning models refuse many of the usual fields.
 #[derive(Serialize)]
@@ -99,6 +99,8 @@ pub(super) fn body<'a>(model: &Target<'a>, request: Request<'a>) -> Body<'a> {
 struct Chunk {
     choices: Option<Vec<Choice>>,
     usage: Option<Tokens>,
+    #[serde(default)]
+    system_fingerprint: Value,
     error: Option<Value>,
     /// vLLM and llama.cpp put an error's fields at the top.
     message: Option<IgnoredAny>,
@@ -149,6 +151,7 @@ pub(super) fn read(data: &mut String, draft: &mut Draft) -> Result<(), Failure> 
     if chunk.choices.is_none() && chunk.message.is_some() {
         return Err(Failure::Reported(read_json(data)?));
     }
+    draft.is_from_ollama |= chunk.system_fingerprint == ollama::FINGERPRINT;
     if let Some(Tokens { prompt_tokens: Some(input), completion_tokens: output }) = chunk.usage {
         draft.tokens = Some((input, output.unwrap_or_default()));
     }

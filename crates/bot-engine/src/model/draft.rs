@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::message::SealedReasoning;
 use super::{Call, Delta, Turn};
-use crate::text::clip;
+use crate::text::elide;
 
 const MAX_TOOL_NAME: usize = 64;
 const MAX_QUOTED_ARGUMENTS: usize = 400;
@@ -24,6 +24,7 @@ pub(super) struct Draft {
     /// What has arrived and was not yet handed on.
     pub(super) deltas: VecDeque<Delta>,
     pub(super) written_bytes: usize,
+    pub(super) is_from_ollama: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -106,7 +107,7 @@ impl DraftCall {
             Ok(Map::new())
         } else {
             read_json::<Map<_, _>>(&mut self.arguments).map_err(|error| {
-                let sent = clip(&self.arguments, MAX_QUOTED_ARGUMENTS);
+                let sent = elide(&self.arguments, MAX_QUOTED_ARGUMENTS);
                 format!("its arguments must be one JSON object ({error}). You sent: {sent}")
             })
         };

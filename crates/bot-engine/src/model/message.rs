@@ -8,6 +8,10 @@ use serde_json::Value;
 /// A rough figure, for providers that report no usage and for deciding when to compact.
 pub(crate) const BYTES_PER_TOKEN: usize = 4;
 
+pub(super) fn estimated_tokens(bytes: usize) -> u64 {
+    bytes.div_ceil(BYTES_PER_TOKEN) as u64
+}
+
 /// What a chat template adds to each message.
 const FRAMING_BYTES: usize = 16;
 

@@ -4,25 +4,25 @@
 
 mod chat;
 mod draft;
+mod embeddings;
 #[cfg(test)]
 mod fuzz;
 mod message;
+mod ollama;
 mod provider;
 mod responses;
 mod settings;
 mod stream;
 mod text_tools;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use bot_client::read_json;
 use monitor_core::{Fault, FaultKind};
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::json;
 
 pub(crate) use message::BYTES_PER_TOKEN;
+use message::estimated_tokens;
 pub use message::{Call, Completion, Delta, Message, Request, ToolFormat, ToolSpec, Turn};
 use provider::{Api, DEFAULT_PROVIDER, Provider};
 pub(crate) use settings::given;
@@ -34,10 +34,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A local server is silent for minutes while it reads a long prompt. Whether a run has stalled is
 /// for the supervisor to say, so this is only a backstop.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(3600);
-
-const EMBEDDINGS_TIMEOUT: Duration = Duration::from_secs(120);
-const EMBEDDINGS_BATCH: usize = 64;
-const MAX_EMBEDDINGS_BYTES: usize = 32 << 20;
 
 /// How Ollama, llama.cpp, vLLM and OpenRouter say that a model cannot be given tools.
 const NO_NATIVE_TOOLS: &[&str] = &[
@@ -55,6 +51,8 @@ pub struct Models {
     default_model: Option<String>,
     embeddings_model: Option<String>,
     context_tokens: usize,
+    /// The context sizes that servers have stated, in tokens, by model.
+    served_contexts: Mutex<HashMap<String, usize>>,
     /// The models that were found to have no native tool calls.
     text_only: Mutex<HashSet<String>>,
 }
@@ -82,6 +80,7 @@ impl Models {
             default_model: given(settings.model.as_deref()).map(str::to_owned),
             embeddings_model: given(settings.embeddings_model.as_deref()).map(str::to_owned),
             context_tokens: settings.context_tokens,
+            served_contexts: Mutex::default(),
             text_only: Mutex::default(),
         })
     }
@@ -96,8 +95,11 @@ impl Models {
         self.embeddings_model.as_deref()
     }
 
-    pub(crate) fn context_tokens(&self) -> usize {
-        self.context_tokens
+    /// A model's context size: `wanted` or else the setting, unless its server has stated less.
+    pub(crate) fn context_tokens(&self, model: Option<&str>, wanted: Option<usize>) -> usize {
+        let id = self.resolve(model).unwrap_or_default();
+        let served = self.served_contexts.lock().get(&id).copied();
+        wanted.unwrap_or(self.context_tokens).min(served.unwrap_or(usize::MAX))
     }
 
     /// Asks, and waits for the whole reply.
@@ -113,7 +115,7 @@ impl Models {
         if request.tool_format == ToolFormat::Native && !self.text_only.lock().contains(&target.id)
         {
             match self.send(&target, request).await {
-                Ok(response) => return ReplyStream::open(target, request, response).await,
+                Ok(response) => return ReplyStream::open(self, target, request, response).await,
                 Err(fault) if NO_NATIVE_TOOLS.iter().any(|words| fault.message.contains(words)) => {
                     tracing::info!(model = target.id, "the model has no tool calls; using text");
                     self.text_only.lock().insert(target.id.clone());
@@ -125,49 +127,7 @@ impl Models {
         let plain = Request { system: &system, messages: &messages, tools: &[], ..request };
         let response = self.send(&target, plain).await?;
         let request = Request { tool_format: ToolFormat::Text, ..request };
-        ReplyStream::open(target, request, response).await
-    }
-
-    /// One vector for each text, in order.
-    pub async fn embed(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Vec<f32>>, Fault> {
-        let model = self.embeddings_model().ok_or_else(|| unset("FORGE_EMBEDDINGS_MODEL"))?;
-        let target = self.target(Some(model))?;
-        let mut vectors = Vec::with_capacity(texts.len());
-        for batch in texts.chunks(EMBEDDINGS_BATCH) {
-            let batch: Vec<_> = batch.iter().map(AsRef::as_ref).collect();
-            let answer =
-                tokio::time::timeout(EMBEDDINGS_TIMEOUT, self.embed_batch(&target, &batch));
-            let late = |_| target.provider.fault("embeddings took too long", Some(504));
-            vectors.extend(answer.await.map_err(late)??);
-        }
-        Ok(vectors)
-    }
-
-    async fn embed_batch(
-        &self,
-        model: &Target<'_>,
-        texts: &[&str],
-    ) -> Result<Vec<Vec<f32>>, Fault> {
-        #[derive(Deserialize)]
-        struct Answer {
-            data: Vec<Item>,
-        }
-        #[derive(Deserialize)]
-        struct Item {
-            index: Option<usize>,
-            embedding: Vec<f32>,
-        }
-
-        let provider = model.provider;
-        let request = json!({ "model": model.name, "input": texts });
-        let response = provider.post(&self.client, "embeddings", &request).await?;
-        let mut body = provider.read(response, MAX_EMBEDDINGS_BYTES).await?;
-        let answer = read_json::<Answer>(&mut body).ok().filter(|a| a.data.len() == texts.len());
-        let Some(Answer { mut data }) = answer else {
-            return Err(provider.fault("the answer is not one embedding for each text", None));
-        };
-        data.sort_by_key(|item| item.index);
-        Ok(data.into_iter().map(|item| item.embedding).collect())
+        ReplyStream::open(self, target, request, response).await
     }
 
     async fn send(&self, model: &Target<'_>, ask: Request<'_>) -> Result<reqwest::Response, Fault> {

@@ -6,7 +6,7 @@ use bot_client::classify_error;
 use http_kit::{BodyError, http_url, read_body, root_cause};
 use monitor_core::{Fault, FaultKind};
 use reqwest::header::{HeaderValue, RETRY_AFTER};
-use reqwest::{Client, Response};
+use reqwest::{Client, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use url::Url;
@@ -48,16 +48,27 @@ impl Provider {
         Ok(())
     }
 
-    /// Sends `body`, and gives the response only if it is a success.
+    pub(super) async fn get(&self, client: &Client, path: &str) -> Result<Response, Fault> {
+        self.send(client.get(self.url(path))).await
+    }
+
     pub(super) async fn post(
         &self,
         client: &Client,
         path: &str,
         body: &impl Serialize,
     ) -> Result<Response, Fault> {
+        self.send(client.post(self.url(path)).json(body)).await
+    }
+
+    fn url(&self, path: &str) -> Url {
         let mut url = self.base.clone();
         url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
-        let request = client.post(url).json(body);
+        url
+    }
+
+    /// Adds the key, and gives the response only if it is a success.
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
         let request = match &self.key {
             Some(key) => request.bearer_auth(key.expose_secret()),
             None if self.base.host_str() == Some(OPENAI_HOST) => {

@@ -14,7 +14,8 @@ use reqwest::header::CONTENT_TYPE;
 use super::draft::{Draft, Failure, Finish};
 use super::provider::Api;
 use super::{
-    BYTES_PER_TOKEN, Completion, Delta, Request, Target, ToolFormat, chat, responses, text_tools,
+    Completion, Delta, Models, Request, Target, ToolFormat, chat, estimated_tokens, responses,
+    text_tools,
 };
 
 /// Several times what any model can write in one call.
@@ -29,6 +30,7 @@ const USAGE_WAIT: Duration = Duration::from_secs(5);
 
 /// A model's reply: call [`next`](Self::next) until it gives `None`, then [`finish`](Self::finish).
 pub struct ReplyStream<'a> {
+    models: &'a Models,
     target: Target<'a>,
     request: Request<'a>,
     events: BoxStream<'static, Result<String, sse::Error<reqwest::Error>>>,
@@ -38,6 +40,7 @@ pub struct ReplyStream<'a> {
 
 impl<'a> ReplyStream<'a> {
     pub(super) async fn open(
+        models: &'a Models,
         target: Target<'a>,
         request: Request<'a>,
         response: Response,
@@ -52,7 +55,7 @@ impl<'a> ReplyStream<'a> {
                 response.bytes_stream().map_ok(move |b| expose_errors(b, &mut at_line_start));
             sse::events(body).map_ok(|event| event.data).boxed()
         };
-        Ok(Self { target, request, events, draft: Draft::default(), closed: false })
+        Ok(Self { models, target, request, events, draft: Draft::default(), closed: false })
     }
 
     pub async fn next(&mut self) -> Result<Option<Delta>, Fault> {
@@ -63,7 +66,15 @@ impl<'a> ReplyStream<'a> {
                     self.closed = true;
                 }
                 Some(data) if data.trim().is_empty() => {}
-                Some(data) => self.read(data)?,
+                Some(data) => {
+                    let was_checked = self.draft.is_from_ollama;
+                    self.read(data)?;
+                    if self.draft.is_from_ollama && !was_checked {
+                        // Boxed, so that the replies of other servers do not carry its size.
+                        Box::pin(self.models.check_ollama_context(&self.target, self.request))
+                            .await?;
+                    }
+                }
                 None => self.closed = true,
             }
         }
@@ -74,10 +85,10 @@ impl<'a> ReplyStream<'a> {
         let Some(finish) = self.draft.finish else {
             return Err(self.broken("its reply ended before it was finished"));
         };
-        let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
         let reported = self.draft.tokens.filter(|&tokens| tokens != (0, 0));
-        let (input_tokens, output_tokens) = reported
-            .unwrap_or_else(|| (tokens(self.request.bytes()), tokens(self.draft.written_bytes)));
+        let (input_tokens, output_tokens) = reported.unwrap_or_else(|| {
+            (estimated_tokens(self.request.bytes()), estimated_tokens(self.draft.written_bytes))
+        });
         self.draft.strip_thinking();
         if self.request.tool_format == ToolFormat::Text && !self.request.tools.is_empty() {
             text_tools::read(&mut self.draft, self.request.tools);

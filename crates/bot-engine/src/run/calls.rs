@@ -8,7 +8,7 @@ use super::{Driver, Halt};
 use crate::Meter;
 use crate::conversation::{Entry, OUTCOME_UNKNOWN};
 use crate::model::Call;
-use crate::text::clip;
+use crate::text::elide;
 use crate::toolbelt::{Found, OwnTool, ToolContext};
 
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
@@ -48,10 +48,8 @@ impl Driver<'_> {
         let arguments: Value = serde_json::from_str(&call.arguments).map_err(ToolError::new)?;
         Ok(match self.toolbelt.find(&call.name, &conversation.loaded_tools)? {
             Found::Registered(tool) => {
-                let run = self.journal.run();
                 let context = ToolContext {
-                    job_id: run.job_id.as_str().into(),
-                    conversation_id: run.conversation_id,
+                    job_id: self.journal.run().job_id.as_str().into(),
                     bot: self.bot.clone(),
                     meter: meter.clone(),
                 };
@@ -75,6 +73,6 @@ impl Driver<'_> {
 
 pub(super) fn result(outcome: Result<Value, ToolError>) -> Entry {
     let output = outcome.as_ref().map_or_else(ToolError::to_string, output_text);
-    let output = storable(&clip(&output, MAX_OUTPUT_BYTES)).into_owned();
+    let output = storable(&elide(&output, MAX_OUTPUT_BYTES)).into_owned();
     Entry::ToolResult { output, succeeded: outcome.is_ok() }
 }

@@ -5,7 +5,7 @@ use monitor_core::{Fault, FaultKind};
 use super::{Driver, Halt};
 use crate::conversation::Entry;
 use crate::model::BYTES_PER_TOKEN;
-use crate::text::clip;
+use crate::text::elide;
 
 /// A model that cannot read this much cannot be helped.
 const MIN_EXCERPT_BYTES: usize = 1024;
@@ -16,10 +16,9 @@ const SUMMARISER: &str = "You summarise the first part of an agent's conversatio
     Reply with only the summary, and keep it short.";
 
 impl Driver<'_> {
-    /// How many bytes to summarise before a request of this size is sent, if any. Waiting for a
-    /// refusal would not do: Ollama cuts a prompt that is too long, and tells nobody.
+    /// How many bytes to summarise before a request of this size is sent, if any.
     pub(super) fn compaction_due(&self, request_bytes: usize) -> Option<usize> {
-        let tokens = self.bot.context_tokens.unwrap_or(self.shared.models.context_tokens());
+        let tokens = self.shared.models.context_tokens(self.model(), self.bot.context_tokens);
         let context = tokens.saturating_mul(BYTES_PER_TOKEN);
         let is_full = request_bytes > context / 4 * 3;
         // Where the prompt and the task fill the context, a summary of the little else gains nothing.
@@ -46,7 +45,7 @@ impl Driver<'_> {
                     return Err(Fault::new(FaultKind::ContextOverflow, message).into());
                 }
                 Ok(summary) => {
-                    let summary = clip(summary.trim(), limit / 2).into_owned();
+                    let summary = elide(summary.trim(), limit / 2).into_owned();
                     let kept = excerpt.kept;
                     return self.journal.record([Entry::Compacted { summary, kept }]).await;
                 }

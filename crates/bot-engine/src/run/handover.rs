@@ -10,15 +10,14 @@ use super::calls::result;
 use super::{Driver, Halt};
 use crate::bots::GENERAL_REACT;
 use crate::conversation::Entry;
-use crate::text::clip;
-use crate::toolbelt::{SwitchAgent, Toolbelt};
+use crate::text::elide;
+use crate::toolbelt::{OwnTool, SwitchAgent, Toolbelt};
 use crate::{Bot, Strategy};
 
 /// The start and end of a task are enough to tell what kind it is.
 const MAX_ROUTED_TASK_BYTES: usize = 4000;
 
 const WEB_TOOL: &str = "http_fetch";
-const PRIVATE_TOOLS: [&str; 4] = ["memory_recall", "rag_search", "rag_answer", "warehouse_query"];
 
 impl Driver<'_> {
     /// Gives the step that records the call and the hand-off.
@@ -67,10 +66,10 @@ impl Driver<'_> {
             system += &format!("{}\n", json!(bot.capabilities(&self.equipment.tools)));
         }
         system += "\nReply with only the id of the agent that suits the task best.";
-        let task = clip(self.conversation().task(), MAX_ROUTED_TASK_BYTES).into_owned();
+        let task = elide(self.conversation().task(), MAX_ROUTED_TASK_BYTES).into_owned();
         let answer = self.consult(&system, task).await?;
 
-        let unusable = format!("the router's answer named no one agent: {}", clip(&answer, 200));
+        let unusable = format!("the router's answer named no one agent: {}", elide(&answer, 200));
         let fallback = candidates.iter().find(|bot| bot.id == GENERAL_REACT);
         let (bot, note) = match (chosen(&answer, &candidates), fallback) {
             (Some(bot), _) => (bot, bot.id.clone()),
@@ -113,10 +112,10 @@ impl Driver<'_> {
 
     async fn may_reach(&self, bot: &Bot) -> Result<(), Fault> {
         // A page could tell the new bot to send what the conversation holds to any address.
+        let may_be_private = |tool: &&String| *tool != WEB_TOOL && OwnTool::named(tool).is_none();
         if bot.lists(WEB_TOOL)
             && !self.bot.lists(WEB_TOOL)
-            && let Some(tool) =
-                PRIVATE_TOOLS.iter().find(|tool| self.conversation().used_tools.contains(**tool))
+            && let Some(tool) = self.conversation().used_tools.iter().find(may_be_private)
         {
             let message = format!(
                 "{} reads the web, so it cannot be given a conversation that holds what {tool} \

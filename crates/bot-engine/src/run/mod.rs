@@ -189,7 +189,7 @@ impl<'a> Driver<'a> {
     fn request<'r>(&'r self, system: &'r str, messages: &'r [Message]) -> Request<'r> {
         let (overrides, bot) = (self.overrides(), &self.bot);
         Request {
-            model: overrides.model.as_deref().or(bot.model.as_deref()),
+            model: self.model(),
             system,
             messages,
             tools: &[],
@@ -200,6 +200,10 @@ impl<'a> Driver<'a> {
                 .as_deref()
                 .or(bot.reasoning_effort.as_deref()),
         }
+    }
+
+    fn model(&self) -> Option<&str> {
+        self.overrides().model.as_deref().or(self.bot.model.as_deref())
     }
 
     fn system_prompt(&self) -> String {

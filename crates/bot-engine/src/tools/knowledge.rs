@@ -82,7 +82,8 @@ type Outcome<T> = Result<T, ToolError>;
 
 impl Library {
     async fn search(self: Arc<Self>, context: ToolContext, query: Query) -> Outcome<SearchResults> {
-        Ok(self.knowledge.search(&owner_of(&self.store, &context).await?, &query).await?)
+        let owner = owner_of(&self.store, &context).await?;
+        Ok(self.knowledge.search(&owner, &query, &context.meter).await?)
     }
 
     async fn answer(self: Arc<Self>, context: ToolContext, query: Query) -> Outcome<Answer> {
@@ -93,7 +94,7 @@ impl Library {
     async fn recall(self: Arc<Self>, context: ToolContext, input: Recall) -> Outcome<Memories> {
         let owner = owner_of(&self.store, &context).await?;
         Ok(match input.query.filter(|query| !query.trim().is_empty()) {
-            Some(query) => self.knowledge.recall(&owner, &query).await?,
+            Some(query) => self.knowledge.recall(&owner, &query, &context.meter).await?,
             None => self.knowledge.memories(&owner, input.offset.unwrap_or(0)).await?,
         })
     }

@@ -49,8 +49,7 @@ async fn a_file_gives_the_same_bot_however_it_was_saved() {
     };
     let bot = read(clean).await;
     assert_eq!((&*bot.prompt, bot.strategy), ("Hello.\nBe kind.", Strategy::PlanAndExecute));
-    assert!(bot.has_grant("Configs") && bot.included.contains("Forge/Configs/Agents/Shared.md"));
-    assert_eq!((bot.max_steps, &bot.frontmatter["shelf"]), (Some(7), &json!(3)));
+    assert_eq!((bot.max_steps, bot.has_grant("Configs")), (Some(7), true));
 
     for variant in [
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
@@ -59,8 +58,7 @@ async fn a_file_gives_the_same_bot_however_it_was_saved() {
         clean.replace("plan-and-execute", "Plan and Execute"),
         clean.replace("max_steps: 7", "maxSteps: '7'").replace("handle", "Handle"),
     ] {
-        let frontmatter = bot.frontmatter.clone();
-        assert_eq!(Bot { frontmatter, ..read(&variant).await }, bot, "{variant}");
+        assert_eq!(read(&variant).await, bot, "{variant}");
     }
 }
 
@@ -101,7 +99,7 @@ async fn a_start_sees_the_latest_file_and_a_file_can_replace_a_general_agent() {
 
     let sent = rig.model.requests();
     assert_eq!((sent[1].system(), sent[2].system()), ("You have changed.", "You are ours."));
-    let manifests = rig.engine.agent_manifests().await;
-    assert_eq!(manifests.iter().find(|agent| agent.id == "general/react").unwrap().tools, ["note"]);
-    assert_eq!(rig.engine.bots().find("react").unwrap().missing_tools(&rig.tools()), ["nope"]);
+    let react = rig.engine.bots().find("react").unwrap();
+    assert_eq!(react.capabilities(&rig.tools()).tools, ["note"]);
+    assert_eq!(react.missing_tools(&rig.tools()), ["nope"]);
 }

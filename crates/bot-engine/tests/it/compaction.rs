@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use monitor_core::{Ending, FaultKind};
+use serde_json::json;
 use test_kit::Postgres;
-use test_kit::model::{ModelRequest, Reply, ScriptedModel};
+use test_kit::model::{ModelRequest, OLLAMA_CONTEXT, Reply, ScriptedModel};
 
 use crate::rig::{Rig, fault, note, texts};
 
@@ -84,4 +85,28 @@ async fn overflow_is_reported_only_when_nothing_is_left_to_summarise() {
         (fault(&outcome).kind, outcome.work.usage.model_calls),
         (FaultKind::ContextOverflow, 1)
     );
+}
+
+#[tokio::test]
+async fn what_ollama_answers_to_a_prompt_that_it_cut_is_not_believed() {
+    let ollama = ScriptedModel::start(async |request| {
+        let text = if size(&request) > 4 * OLLAMA_CONTEXT { "A guess." } else { "Read." };
+        let choice = json!({ "delta": { "content": text }, "finish_reason": "stop" });
+        let chunk = json!({ "system_fingerprint": "fp_ollama", "choices": [choice] });
+        Reply::raw_sse(format!("data: {chunk}\n\n"))
+    });
+    let rig = Rig::on(&Postgres::shared().await.database().await, &[("a", "")], ollama.await).await;
+    let (_, outcome) = rig.run("a", &"x".repeat(5 * OLLAMA_CONTEXT)).await;
+    assert_eq!((fault(&outcome).kind, &*outcome.work.answer), (FaultKind::ContextOverflow, ""));
+    assert!(fault(&outcome).message.contains("raise OLLAMA_CONTEXT_LENGTH"));
+
+    // From then on, a conversation is compacted before it is too long.
+    let (mut run, _) = rig.run("a", TASK).await;
+    for _ in 0..5 {
+        run = Rig::following(&run);
+        assert_eq!(rig.run_as(&run, "a", &"x".repeat(2500)).await.work.answer, "Read.");
+    }
+    let later = &rig.model.requests()[1..];
+    assert!(later.iter().any(is_summary));
+    assert!(later.iter().all(|request| size(request) <= 4 * OLLAMA_CONTEXT));
 }

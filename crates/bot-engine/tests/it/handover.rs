@@ -90,6 +90,18 @@ async fn a_hand_off_that_is_refused_leaves_the_conversation_where_it_was() {
 }
 
 #[tokio::test]
+async fn no_tools_result_is_handed_to_a_bot_that_reads_the_web() {
+    let to_web = Reply::call("switchAgent", json!({ "botId": "general/web" }));
+    let rig =
+        Rig::new(&[("a", "tools: note, switchAgent")], [note("x"), to_web, Reply::text("No.")])
+            .await;
+    rig.run("a", "Go.").await;
+    let last = rig.model.requests().pop().unwrap();
+    assert!(last.tool_results()[1].contains("holds what note returned"));
+    assert_eq!(last.system(), "You are a.");
+}
+
+#[tokio::test]
 async fn the_router_hands_the_task_to_the_agent_that_the_model_names_or_else_to_react() {
     let cases = [
         ("forge/runner", "forge/runner"),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bot_engine::Meter;
 use bot_engine::model::{
     Completion, Delta, Message, ModelSettings, Models, Request, SettingsError, ToolSpec,
 };
@@ -334,15 +335,17 @@ fn bad_settings_are_named_and_their_values_are_not() {
 }
 
 #[tokio::test]
-async fn embeddings_come_in_order_across_batches() {
+async fn embeddings_come_in_order_and_are_charged() {
     let server = ScriptedModel::replying([]).await;
     let embeddings_model = Some("mini".into());
     let models = Models::new(&ModelSettings { embeddings_model, ..settings(&server) }).unwrap();
     let texts: Vec<_> = (0..70).map(|n| if n % 69 == 0 { "cat" } else { "dog" }).collect();
-    let vectors = models.embed(&texts).await.unwrap();
+    let meter = Meter::default();
+    let vectors = models.embed(&texts, &meter).await.unwrap();
     assert_eq!(server.embedded(), texts);
+    assert_eq!(meter.total_tokens(), 70);
     assert!(vectors[0] == vectors[69] && vectors[0] != vectors[68]);
 
-    let unset = client(&server, "chat").embed(&["cat"]).await.unwrap_err();
+    let unset = client(&server, "chat").embed(&["cat"], &meter).await.unwrap_err();
     assert!(unset.message.contains("FORGE_EMBEDDINGS_MODEL"));
 }

@@ -75,7 +75,7 @@ impl Job {
     }
 
     pub(crate) fn spend(&mut self, input_tokens: u64, output_tokens: u64) {
-        let usage = Usage { input_tokens, output_tokens, ..Usage::default() };
+        let usage = Usage { input_tokens, output_tokens, model_calls: 1, estimated: false };
         self.see(RunEvent::ModelCall { model: "m".into(), usage });
     }
 

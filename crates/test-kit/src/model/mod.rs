@@ -38,6 +38,8 @@ use crate::PATIENCE;
 
 /// The model that `/models` lists. The script answers for any name.
 pub const MODEL_NAME: &str = "scripted";
+/// Its context length, as Ollama's `/api/ps` would give it.
+pub const OLLAMA_CONTEXT: usize = 2000;
 
 /// A running server, which stops when this is dropped.
 pub struct ScriptedModel {
@@ -99,6 +101,7 @@ impl ScriptedModel {
             .route("/v1/responses", post(|s, h, b| complete(Api::Responses, s, h, b)))
             .route("/v1/embeddings", post(embed))
             .route("/v1/models", get(list_models))
+            .route("/api/ps", get(list_loaded_models))
             .layer(DefaultBodyLimit::disable())
             .with_state(server.clone());
         // Nagle's algorithm would add 40 ms to a reply that is written in several pieces.
@@ -211,6 +214,11 @@ async fn embed(State(server): State<Arc<Server>>, Json(body): Json<Value>) -> Js
     let answer = embeddings::answer(&body["model"], &texts);
     server.traffic.send_modify(|traffic| traffic.embedded.extend(texts));
     Json(answer)
+}
+
+async fn list_loaded_models() -> Json<Value> {
+    let name = format!("{MODEL_NAME}:latest");
+    Json(json!({ "models": [{ "name": name, "context_length": OLLAMA_CONTEXT }] }))
 }
 
 async fn list_models() -> Json<Value> {

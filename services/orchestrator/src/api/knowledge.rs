@@ -5,7 +5,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::NoContent;
 use bot_engine::Meter;
-use bot_engine::knowledge::{self, Answer, Ingested, KnowledgeError, SearchResults};
+use bot_engine::knowledge::{self, Answer, Ingested, Knowledge, KnowledgeError, SearchResults};
+use jobs_store::Owner;
 use monitor_core::FaultKind;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -39,7 +40,10 @@ async fn ingest(
     caller: Caller,
     Body(Document { source, text }): Body<Document>,
 ) -> Result<Json<Ingested>> {
-    Ok(Json(app.knowledge.ingest(&caller.owner, &source, &text).await?))
+    let ingesting = move |knowledge: Knowledge, owner, meter| async move {
+        knowledge.ingest(&owner, &source, &text, &meter).await
+    };
+    metered(&app, &caller, app.knowledge.embeds(), ingesting).await
 }
 
 async fn remove(
@@ -58,7 +62,10 @@ async fn search(
     caller: Caller,
     Body(query): Body<knowledge::Query>,
 ) -> Result<Json<SearchResults>> {
-    Ok(Json(app.knowledge.search(&caller.owner, &query).await?))
+    let searching = move |knowledge: Knowledge, owner, meter| async move {
+        knowledge.search(&owner, &query, &meter).await
+    };
+    metered(&app, &caller, app.knowledge.embeds(), searching).await
 }
 
 async fn ask(
@@ -67,12 +74,29 @@ async fn ask(
     Body(query): Body<knowledge::Query>,
 ) -> Result<Json<Answer>> {
     app.require_model()?;
-    let (knowledge, owner, meter) = (app.knowledge.clone(), caller.owner.clone(), Meter::default());
-    let asking = async move {
-        let answer = knowledge.ask(&owner, &query, None, &meter).await;
-        (answer, meter.total_tokens())
+    let asking = move |knowledge: Knowledge, owner, meter| async move {
+        knowledge.ask(&owner, &query, None, &meter).await
     };
-    Ok(Json(app.supervisor.spend(&caller, Box::pin(asking)).await??))
+    metered(&app, &caller, true, asking).await
+}
+
+/// Work that calls a model comes out of the caller's budget for the day.
+async fn metered<T: Send + 'static, Work>(
+    app: &App,
+    caller: &Caller,
+    calls_model: bool,
+    work: impl FnOnce(Knowledge, Owner, Meter) -> Work,
+) -> Result<Json<T>>
+where
+    Work: Future<Output = Result<T, KnowledgeError>> + Send + 'static,
+{
+    let meter = Meter::default();
+    let work = Box::pin(work(app.knowledge.clone(), caller.owner.clone(), meter.clone()));
+    if !calls_model {
+        return Ok(Json(work.await?));
+    }
+    let counted = async move { (work.await, meter.total_tokens()) };
+    Ok(Json(app.supervisor.spend(caller, counted).await??))
 }
 
 impl From<KnowledgeError> for Problem {

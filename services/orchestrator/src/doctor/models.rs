@@ -35,7 +35,7 @@ pub(super) async fn check(report: &mut Report, models: &Models, bots: &Bots) {
         }
     }
     if let Some(name) = models.embeddings_model() {
-        match models.embed(&["OK"]).await {
+        match models.embed(&["OK"], &bot_engine::Meter::default()).await {
             Ok(_) => report.ok(format!("{name} embeds")),
             Err(fault) => report.fault(format!("FORGE_EMBEDDINGS_MODEL: {fault}"), CURE),
         }

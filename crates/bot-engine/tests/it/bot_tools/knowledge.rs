@@ -1,6 +1,6 @@
-use bot_engine::ModelSettings;
 use bot_engine::knowledge::{Knowledge, MAX_DOCUMENT_BYTES, Origin, Query, SearchMode};
 use bot_engine::tools::ToolSettings;
+use bot_engine::{Meter, ModelSettings};
 use jobs_store::Owner;
 use serde_json::{Value, json};
 use test_kit::model::{MODEL_NAME, Reply, ScriptedModel};
@@ -24,9 +24,12 @@ fn texts(list: &Value) -> Vec<&str> {
 async fn a_source_is_replaced_and_only_its_owner_finds_it() {
     let mut shop = Workshop::new().await;
     let (ann, knowledge) = (Owner::from("ann"), shop.knowledge.clone());
-    knowledge.ingest(&ann, "menu", "The café bills on Mondays.").await.unwrap();
-    knowledge.ingest(&ann, "menu", "\u{feff}The Café bills on Fridays. 請求書\0").await.unwrap();
-    knowledge.ingest(&"bob".into(), "menu", "The café is shut.").await.unwrap();
+    knowledge.ingest(&ann, "menu", "The café bills on Mondays.", &Meter::default()).await.unwrap();
+    knowledge
+        .ingest(&ann, "menu", "\u{feff}The Café bills on Fridays. 請求書\0", &Meter::default())
+        .await
+        .unwrap();
+    knowledge.ingest(&"bob".into(), "menu", "The café is shut.", &Meter::default()).await.unwrap();
     assert_eq!(shop.call("rag_search", json!({ "query": "cafe" })).await["hits"], json!([]));
 
     shop.act_for("ann").await;
@@ -40,14 +43,22 @@ async fn a_source_is_replaced_and_only_its_owner_finds_it() {
     }
     assert_eq!(shop.call("rag_search", json!({ "query": "Mondays" })).await["hits"], json!([]));
     assert!(knowledge.remove(&ann, "menu").await.unwrap());
-    assert_eq!(knowledge.search(&ann, &Query::new("cafe")).await.unwrap().hits, []);
+    assert_eq!(
+        knowledge.search(&ann, &Query::new("cafe"), &Meter::default()).await.unwrap().hits,
+        []
+    );
 
     for (source, text, why) in [
         (" ", "a", "`source` is empty"),
         ("a", &"a".repeat(MAX_DOCUMENT_BYTES + 1), "`text` is over"),
     ] {
         assert!(
-            knowledge.ingest(&ann, source, text).await.unwrap_err().to_string().starts_with(why)
+            knowledge
+                .ingest(&ann, source, text, &Meter::default())
+                .await
+                .unwrap_err()
+                .to_string()
+                .starts_with(why)
         );
     }
 }
@@ -58,10 +69,13 @@ async fn an_answer_cites_the_repo_and_documents_ranked_together() {
     let shop = Workshop::with(ToolSettings::default(), served_by(&model, None)).await;
     shop.save("Operations/Zoo.md", "Zebras are groomed weekly.").await;
     shop.knowledge
-        .ingest(&Owner::operator(), "rota", "Ann grooms zebras and giraffes.")
+        .ingest(&Owner::operator(), "rota", "Ann grooms zebras and giraffes.", &Meter::default())
         .await
         .unwrap();
-    shop.knowledge.ingest(&Owner::operator(), "aside", "Zebras have stripes.").await.unwrap();
+    shop.knowledge
+        .ingest(&Owner::operator(), "aside", "Zebras have stripes.", &Meter::default())
+        .await
+        .unwrap();
 
     let answer = shop.call("rag_answer", json!({ "query": "grooming zebras, giraffes" })).await;
     let cited = answer["citations"].as_array().unwrap().iter();
@@ -79,16 +93,25 @@ async fn hybrid_search_embeds_what_is_missing_and_falls_back_to_full_text() {
     let (model, shop, ann) =
         (ScriptedModel::replying([]).await, Workshop::new().await, "ann".into());
     // Full text drops every one of these words.
-    shop.knowledge.ingest(&ann, "hamlet", "To be or not to be").await.unwrap();
-    shop.knowledge.ingest(&ann, "other", "Zebras have stripes").await.unwrap();
-    shop.knowledge.ingest(&"bob".into(), "bobs", "Not to be shown").await.unwrap();
+    shop.knowledge.ingest(&ann, "hamlet", "To be or not to be", &Meter::default()).await.unwrap();
+    shop.knowledge.ingest(&ann, "other", "Zebras have stripes", &Meter::default()).await.unwrap();
+    shop.knowledge
+        .ingest(&"bob".into(), "bobs", "Not to be shown", &Meter::default())
+        .await
+        .unwrap();
     let query = Query::new("not to be");
     let with = |settings: ModelSettings| {
         Knowledge::new(shop.store.clone(), None, bot_engine::Models::new(&settings).unwrap().into())
     };
-    assert_eq!(with(served_by(&model, None)).search(&ann, &query).await.unwrap().hits, []);
+    assert_eq!(
+        with(served_by(&model, None)).search(&ann, &query, &Meter::default()).await.unwrap().hits,
+        []
+    );
 
-    let found = with(served_by(&model, Some("embedder"))).search(&ann, &query).await.unwrap();
+    let found = with(served_by(&model, Some("embedder")))
+        .search(&ann, &query, &Meter::default())
+        .await
+        .unwrap();
     let sources: Vec<_> = found.hits.iter().map(|hit| (hit.origin, hit.source.as_str())).collect();
     assert_eq!(sources, [(Origin::Ingested, "hamlet"), (Origin::Ingested, "other")]);
     assert_eq!((found.mode, model.embedded().len()), (SearchMode::Hybrid, 3));
@@ -96,8 +119,16 @@ async fn hybrid_search_embeds_what_is_missing_and_falls_back_to_full_text() {
     let (port, _refusing) = super::serve(axum::Router::new()).await;
     let openai_base_url = Some(format!("http://127.0.0.1:{port}"));
     let broken = with(ModelSettings { openai_base_url, ..served_by(&model, Some("embedder")) });
-    assert_eq!(broken.ingest(&ann, "late", "Zebras graze").await.unwrap().warnings.len(), 1);
-    let found = broken.search(&ann, &Query::new("graze")).await.unwrap();
+    assert_eq!(
+        broken
+            .ingest(&ann, "late", "Zebras graze", &Meter::default())
+            .await
+            .unwrap()
+            .warnings
+            .len(),
+        1
+    );
+    let found = broken.search(&ann, &Query::new("graze"), &Meter::default()).await.unwrap();
     assert_eq!((found.mode, found.hits.len(), found.warnings.len()), (SearchMode::FullText, 1, 1));
 }
 

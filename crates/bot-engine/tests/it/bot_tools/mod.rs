@@ -111,12 +111,7 @@ impl Workshop {
 async fn job_of(store: &Store, owner: &str) -> ToolContext {
     let run = new_run_of(store, owner.into()).await;
     let bot = Arc::new(Bot { id: "forge/test".into(), ..Bot::default() });
-    ToolContext {
-        job_id: run.job_id.into(),
-        conversation_id: run.conversation_id,
-        bot,
-        meter: Meter::default(),
-    }
+    ToolContext { job_id: run.job_id.into(), bot, meter: Meter::default() }
 }
 
 fn copy(from: &Path, to: &Path) {

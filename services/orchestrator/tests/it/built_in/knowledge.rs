@@ -84,6 +84,25 @@ async fn search_is_hybrid_once_an_embeddings_model_is_set() {
 }
 
 #[tokio::test]
+async fn embeddings_come_out_of_the_budgets_and_are_no_steps() {
+    let settings = [("FORGE_EMBEDDINGS_MODEL", "embedder"), ("FORGE_MAX_DAILY_TOKENS", "20000")];
+    let (rig, query) = (rig(&settings).await, json!({ "query": "launch" }));
+    let ann = rig.as_user("ann");
+    ingest(&ann, &"The launch is on Friday. ".repeat(4000)).await;
+    let document = json!({ "source": "more", "text": "More." });
+    for (path, body) in [("/ingest", document), ("/rag/search", query)] {
+        assert_has(text(&ann.post(path, body).await.problem(429)["detail"]), "DAILY_TOKENS");
+    }
+
+    let calls = json!([["rag_search", { "query": "launch ".repeat(200) }]]).to_string();
+    let job = rig.run_bot("forge/a", &calls).await;
+    let without = self::rig(&[]).await.run_bot("forge/a", &calls).await;
+    let tokens = |job: &Value| job["usage"]["inputTokens"].as_u64().unwrap();
+    assert!(tokens(&job) > tokens(&without) + 300, "{job} {without}");
+    assert_eq!((&job["steps"], &without["steps"]), (&json!(2), &json!(2)), "{job}");
+}
+
+#[tokio::test]
 async fn memories_are_stored_recalled_and_compacted_in_a_job_of_their_owner() {
     let rig = rig(&[("FORGE_USER_AGENTS", "forge/a,forge/memory-compactor")]).await;
     rig.repo.write_bot("memory-compactor", "tools: memory_recall, memory_compact");

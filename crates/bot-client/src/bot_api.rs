@@ -105,8 +105,8 @@ impl Runtime for BotApi {
     }
 
     async fn start(&self, start: &Start<'_>) -> Result<(), StartError> {
-        let conversation = self.conversation(start.run).await.map_err(StartError::NotStarted)?;
-        let order = wire::order(start, conversation).map_err(StartError::NotStarted)?;
+        let conversation = self.conversation(start.run).await?;
+        let order = wire::order(start, conversation)?;
         let body = TimedBody::new(order.to_string(), start.send_by);
         let mut reply =
             match call(body.add_to(self.request(Method::POST, "/orchestrator/run"))).await {

@@ -125,7 +125,7 @@ pub enum StartError {
     TooLate,
     /// The run certainly did not start.
     #[error(transparent)]
-    NotStarted(Fault),
+    NotStarted(#[from] Fault),
     /// The runtime turned the start down for a limit, and counted that towards a ban.
     #[error("{message}")]
     Violation { limit: Limit, retry_after: Option<Duration>, message: String },

@@ -31,6 +31,8 @@ pub enum Delivery {
     /// The live run took it. Should the run end before it is read, the next turn brings it.
     Steered,
     NextTurn,
+    /// An approval is stored, and is offered until the run takes it.
+    Pending,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -81,9 +83,7 @@ impl Supervisor {
         match words.approval {
             None => self.message(caller, reference, &message).await,
             Some(answer) if message.trim().is_empty() => {
-                let job =
-                    self.answer_approval(caller, reference, answer == Answer::Approve).await?;
-                Ok((job, Delivery::Steered))
+                self.answer_approval(caller, reference, answer == Answer::Approve).await
             }
             Some(_) => Err(Error::invalid("approval", "Send a message or an approval, not both.")),
         }
@@ -111,7 +111,7 @@ impl Supervisor {
         caller: &Caller,
         reference: &str,
         approve: bool,
-    ) -> Result<JobId> {
+    ) -> Result<(JobId, Delivery)> {
         caller.require_operator("answer an approval")?;
         caller.require_person("answer an approval")?;
         let job = self.find(caller, reference, ResultPage::NONE).await?;
@@ -120,7 +120,8 @@ impl Supervisor {
         let approval_id = &job.ledger.pending_approval().ok_or_else(not_waiting)?.id;
         match self.post(&job, Letter::Answer { approval_id, approve }).await? {
             Some(false) => Err(not_waiting()),
-            Some(true) | None => Ok(job.id),
+            Some(true) => Ok((job.id, Delivery::Steered)),
+            None => Ok((job.id, Delivery::Pending)),
         }
     }
 

@@ -161,6 +161,7 @@ impl LibreChatSettings {
                 url: url.clone(),
                 email: email.clone(),
                 password: password.clone(),
+                limits_messages: self.librechat_starts_per_minute > 0,
             },
             (None, None, None) => return Ok(None),
             (None, ..) => return missing("LIBRECHAT_URL"),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use monitor_core::{Ending, Fault, Outcome, RunEvent, Usage};
+use monitor_core::{Ending, Fault, Outcome, RunEvent};
 use reqwest::header::CONTENT_TYPE;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
@@ -101,8 +101,8 @@ impl Client {
     }
 
     async fn stored_outcome(&self, run: &Run) -> Result<Option<Outcome>, Fault> {
-        let answer = self.message(run, run.response_id).await?;
-        Ok(answer.map(|answer| answer.into_outcome(Usage::default(), 0)))
+        let Some(answer) = self.message(run, run.response_id).await? else { return Ok(None) };
+        self.judge_stored(answer).await.map(Some)
     }
 
     async fn message(&self, run: &Run, id: Uuid) -> Result<Option<Message>, Fault> {

@@ -3,12 +3,11 @@
 use std::sync::atomic::Ordering;
 
 use monitor_core::Fault;
-use reqwest::StatusCode;
 use serde::Deserialize;
-use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Client, LibreChat};
+use super::LibreChat;
+use super::clearance::Memory;
 use crate::Agent;
 
 /// Each takes a request of its own.
@@ -20,7 +19,8 @@ const SERVER_MARKER: &str = "sys__server__sys_mcp_";
 pub struct Checkup {
     /// No API gives the version, but 0.8.8 can be told by its features.
     pub is_0_8_8_or_later: bool,
-    pub uses_memories: bool,
+    /// The account's memory is on and cannot be turned off, so no run is started.
+    pub must_use_memories: bool,
     pub agents: Vec<Agent>,
     /// Each agent that has an MCP server and none of its tools, with that server's name.
     pub toolless: Vec<(Agent, String)>,
@@ -35,17 +35,19 @@ impl LibreChat {
         client.status(Uuid::new_v4()).await.map_err(|fault| {
             Fault::new(fault.kind, format!("{}. Forge needs 0.8.7 or later", fault.message))
         })?;
-        let user: Value = client.call(|| client.http.get("user")).await?.success()?;
+        let must_use_memories = client.memory().await? == Memory::Compulsory;
 
         let (mut toolless, mut uninspected) = (Vec::new(), agents.len());
         for agent in agents.iter().take(MAX_INSPECTED_AGENTS) {
-            let Some(tools) = client.tools_of(agent).await? else { continue };
+            let path = format!("{}/expanded", agent.id);
+            let Some(Expanded { tools }) = client.agent(&path).await? else { continue };
+            let tools = tools.unwrap_or_default();
             uninspected -= 1;
             toolless.extend(bare_servers(&tools).map(|server| (agent.clone(), server.to_owned())));
         }
         Ok(Checkup {
             is_0_8_8_or_later: !client.aborts_can_miss.load(Ordering::Relaxed),
-            uses_memories: user["personalization"]["memories"] != false,
+            must_use_memories,
             agents,
             toolless,
             uninspected,
@@ -53,20 +55,9 @@ impl LibreChat {
     }
 }
 
-impl Client {
-    async fn tools_of(&self, agent: &Agent) -> Result<Option<Vec<String>>, Fault> {
-        #[derive(Deserialize)]
-        struct Expanded {
-            tools: Option<Vec<String>>,
-        }
-
-        let path = format!("agents/{}/expanded", agent.id);
-        let mut reply = self.call(|| self.http.get(&path)).await?;
-        if matches!(reply.status, StatusCode::FORBIDDEN | StatusCode::NOT_FOUND) {
-            return Ok(None);
-        }
-        Ok(Some(reply.success::<Expanded>()?.tools.unwrap_or_default()))
-    }
+#[derive(Deserialize)]
+struct Expanded {
+    tools: Option<Vec<String>>,
 }
 
 fn bare_servers(tools: &[String]) -> impl Iterator<Item = &str> {

@@ -222,6 +222,8 @@ impl ResumeState {
 pub(super) struct Message {
     pub(super) message_id: String,
     pub(super) text: Text,
+    /// Of an answer, the agent's id.
+    model: Text,
     content: List<Part>,
     error: Option<bool>,
     unfinished: Option<bool>,
@@ -231,8 +233,10 @@ pub(super) struct Message {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Metadata {
     usage: Option<StoredUsage>,
+    context_usage: Option<de::IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -245,6 +249,18 @@ struct StoredUsage {
 }
 
 impl Message {
+    pub(super) fn agent_id(&self) -> &str {
+        &self.model.0
+    }
+
+    pub(super) fn has_usage(&self) -> bool {
+        self.metadata.as_ref().is_some_and(|metadata| metadata.usage.is_some())
+    }
+
+    pub(super) fn has_usage_of_last_call(&self) -> bool {
+        self.metadata.as_ref().is_some_and(|metadata| metadata.context_usage.is_some())
+    }
+
     /// `streamed` is the usage that the run's stream reported, and `prompt_bytes` the size of its
     /// prompt, if known.
     pub(super) fn into_outcome(self, streamed: Usage, prompt_bytes: usize) -> Outcome {

@@ -2,7 +2,7 @@
 //! first asks for the status, to see that the conversation's run is the one that is meant.
 
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use monitor_core::Fault;
 use reqwest::StatusCode;
@@ -12,7 +12,8 @@ use uuid::Uuid;
 
 use super::Client;
 use super::content::{ResumeState, is_id, steer_id, steer_text};
-use crate::http::{TimedBody, permanent, unavailable, unavailable_for};
+use super::refusal::Refusal;
+use crate::http::{Reply, TimedBody, permanent, unavailable, unavailable_for};
 use crate::{AbortVerdict, Run};
 
 /// Steers and approvals count against LibreChat's 40 messages a minute, of which Forge's default
@@ -20,6 +21,8 @@ use crate::{AbortVerdict, Run};
 const SPARE_MESSAGES: usize = 10;
 /// A message that is not steered is delivered when the turn ends, so approvals get the last few.
 const SPARE_MESSAGES_FOR_STEERS: usize = 7;
+/// After a refusal that names no wait. Repeating a message at this pace keeps to the spare ones.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(7);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,8 +48,7 @@ impl Status {
 
 impl Client {
     pub(super) async fn status(&self, conversation_id: Uuid) -> Result<Status, Fault> {
-        let path = format!("agents/chat/status/{conversation_id}");
-        let status: Status = self.call(|| self.http.get(&path)).await?.success()?;
+        let status: Status = self.get(&format!("agents/chat/status/{conversation_id}")).await?;
         self.aborts_can_miss.store(status.generation_protocol_version.is_none(), Ordering::Relaxed);
         Ok(status)
     }
@@ -109,7 +111,7 @@ impl Client {
             "generationCreatedAt": fence,
             "text": steer_text(id, text),
         });
-        let mut reply = self.call(|| self.http.post("agents/chat/steer").json(&body)).await?;
+        let mut reply = self.send_message("agents/chat/steer", &body).await?;
         match reply.status.as_u16() {
             202 => Ok(true),
             400..=499 | 501 => Ok(false),
@@ -159,10 +161,19 @@ impl Client {
             "actionId": id,
             "decisions": decisions,
         });
-        let mut reply = self.call(|| self.http.post("agents/chat/resume").json(&body)).await?;
+        let mut reply = self.send_message("agents/chat/resume", &body).await?;
         if reply.status == StatusCode::CONFLICT || reply.is_not_found() {
             return Ok(false);
         }
         reply.success::<serde::de::IgnoredAny>().map(|_| true)
+    }
+
+    /// An approval is offered until it is taken, and each refusal for a limit counts towards a ban.
+    async fn send_message(&self, path: &str, body: &Value) -> Result<Reply, Fault> {
+        let mut reply = self.call(|| self.http.post(path).json(body)).await?;
+        if reply.status == StatusCode::TOO_MANY_REQUESTS || Refusal::read(&mut reply).is_some() {
+            self.login.pause_messages(reply.retry_after.unwrap_or(PAUSE_AFTER_REFUSAL)).await?;
+        }
+        Ok(reply)
     }
 }

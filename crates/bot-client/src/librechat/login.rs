@@ -31,6 +31,7 @@ const LOGIN_WINDOW: Duration = Duration::from_mins(5);
 const WRONG_CREDENTIALS_PAUSE: Duration = Duration::from_mins(15);
 /// LibreChat's minute, and some slack for the time that a request takes to arrive.
 const MESSAGE_WINDOW: Duration = Duration::from_secs(65);
+const MAX_MESSAGE_PAUSE: Duration = Duration::from_hours(1);
 const STORE_TIMEOUT: Duration = Duration::from_secs(30);
 /// While the token is still valid, renewing it may hold a request up for only this long.
 const EARLY_STORE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -68,6 +69,7 @@ struct Saved {
     server: String,
     logins: Recent,
     spare_messages: Recent,
+    messages_paused_until: Option<SystemTime>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,7 +82,7 @@ struct LoginRefusal {
 impl LoginRefusal {
     /// The fault and how long it still stands, if it does.
     fn standing(&self) -> Option<(Fault, Duration)> {
-        let wait = self.until.duration_since(SystemTime::now()).ok()?;
+        let wait = time_until(self.until)?;
         let message = &self.message;
         Some((
             if self.permanent { permanent(message) } else { unavailable_for(wait, message) },
@@ -133,14 +135,26 @@ impl Login {
     }
 
     /// Counts a message that is not a start, unless all replicas together have sent `max` in the
-    /// last minute. In that case the inner error says how long to wait.
+    /// last minute or one was just refused. In that case the inner error says how long to wait.
     pub(super) async fn spare_message(&self, max: usize) -> Result<Result<(), Duration>, Fault> {
         let (lock, mut saved) = self.load(STORE_TIMEOUT).await?;
+        if let Some(pause) = saved.messages_paused_until.and_then(time_until) {
+            return Ok(Err(pause));
+        }
+        if !self.config.limits_messages {
+            return Ok(Ok(()));
+        }
         let admitted = saved.spare_messages.admit(max, MESSAGE_WINDOW);
         if admitted.is_ok() {
             save(lock, &saved).await?;
         }
         Ok(admitted)
+    }
+
+    pub(super) async fn pause_messages(&self, pause: Duration) -> Result<(), Fault> {
+        let (lock, mut saved) = self.load(STORE_TIMEOUT).await?;
+        saved.messages_paused_until = Some(SystemTime::now() + pause.min(MAX_MESSAGE_PAUSE));
+        save(lock, &saved).await
     }
 
     async fn renew(
@@ -335,6 +349,10 @@ async fn save(lock: Box<dyn LoginLock>, saved: &Saved) -> Result<(), Fault> {
     let saved = serde_json::to_string(saved)
         .map_err(|error| unavailable(format!("cannot save the LibreChat login: {error}")))?;
     timeout(STORE_TIMEOUT, lock.save(saved)).await.map_err(|_| store_is_slow())?
+}
+
+fn time_until(time: SystemTime) -> Option<Duration> {
+    time.duration_since(SystemTime::now()).ok()
 }
 
 fn store_is_slow() -> Fault {

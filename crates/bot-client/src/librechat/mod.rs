@@ -3,8 +3,10 @@
 
 mod attach;
 mod checkup;
+mod clearance;
 mod content;
 mod control;
+mod cut_answer;
 mod frames;
 #[cfg(test)]
 mod fuzz;
@@ -23,11 +25,13 @@ use monitor_core::Fault;
 use reqwest::{RequestBuilder, Response, StatusCode};
 use secrecy::SecretString;
 use serde::Deserialize;
-use tokio::sync::OnceCell;
+use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
 use url::Url;
 use uuid::Uuid;
 
 pub use self::checkup::Checkup;
+use self::clearance::Clearance;
 use self::http::{Http, LIBRECHAT};
 use self::login::Login;
 use self::start::StartGate;
@@ -46,6 +50,8 @@ pub struct LibreChatConfig {
     pub url: Url,
     pub email: String,
     pub password: SecretString,
+    /// Whether the server limits messages a minute, so that steers and approvals are rationed.
+    pub limits_messages: bool,
 }
 
 /// Runs the agents of one LibreChat account. Clones share their login and connections.
@@ -64,7 +70,7 @@ impl LibreChat {
             http,
             login,
             gate: StartGate::new(),
-            memory_off: OnceCell::new(),
+            clearance: Mutex::default(),
             aborts_can_miss,
         })))
     }
@@ -118,8 +124,7 @@ struct Client {
     http: Http,
     login: Login,
     gate: StartGate,
-    /// Set once this process has asked for the account's memory to be off.
-    memory_off: OnceCell<()>,
+    clearance: Mutex<Option<Clearance>>,
     aborts_can_miss: AtomicBool,
 }
 
@@ -138,6 +143,10 @@ impl Client {
 
     async fn call(&self, request: impl Fn() -> RequestBuilder) -> Result<Reply, Error> {
         LIBRECHAT.read(self.send(request).await?).await
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
+        self.call(|| self.http.get(path)).await?.success()
     }
 
     async fn agents(&self) -> Result<Vec<Agent>, Fault> {

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use monitor_core::Fault;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -50,9 +49,8 @@ impl Client {
         let body = TimedBody::new(request_body(start)?, start.send_by);
         self.gate.admit(start.send_by)?;
         // Before the title, whose short deadline must not cut a login off.
-        self.login.session().await.map_err(StartError::NotStarted)?;
-        let turn_memory_off = || Box::pin(self.turn_memory_off());
-        self.memory_off.get_or_try_init(turn_memory_off).await.map_err(StartError::NotStarted)?;
+        self.login.session().await?;
+        self.clear(start).await?;
         if let (Some(title), None) = (start.title, start.run.parent_id) {
             Box::pin(self.set_title(start, title)).await;
         }
@@ -70,14 +68,6 @@ impl Client {
             *self.gate.closed_until.lock() = Instant::now() + PAUSE_AFTER_VIOLATION;
         }
         result
-    }
-
-    /// All users' jobs run in the one account, so its memory would carry one's work into another's.
-    async fn turn_memory_off(&self) -> Result<(), Fault> {
-        let body = json!({ "memories": false });
-        let mut reply = self.call(|| self.http.patch("memories/preferences").json(&body)).await?;
-        // LibreChat refuses where memory is not set up, or may not be turned off.
-        if reply.status.is_server_error() { Err(reply.fault()) } else { Ok(()) }
     }
 
     /// LibreChat makes up no title for a conversation whose id the client chose.

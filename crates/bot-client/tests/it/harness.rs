@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use async_trait::async_trait;
-use axum::routing::post;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use bot_client::{
     AbortVerdict, Attachment, LibreChat, LibreChatConfig, LoginLock, LoginStore, Overrides, Run,
@@ -57,17 +57,24 @@ impl LoginLock for MemoryLock {
 }
 
 pub(crate) fn connect(url: &str, password: &str, store: Arc<MemoryStore>) -> LibreChat {
-    let email = ScriptedLibreChat::EMAIL.to_owned();
-    let config = LibreChatConfig { url: url.parse().unwrap(), email, password: password.into() };
-    LibreChat::new(config, store).unwrap()
+    LibreChat::new(config(url, password), store).unwrap()
 }
 
-/// A back end whose server accepts any login and otherwise has only these routes.
+pub(crate) fn config(url: &str, password: &str) -> LibreChatConfig {
+    let (url, email) = (url.parse().unwrap(), ScriptedLibreChat::EMAIL.to_owned());
+    LibreChatConfig { url, email, password: password.into(), limits_messages: true }
+}
+
+/// A back end whose server accepts any login, has its memory off, and otherwise has only these routes.
 pub(crate) async fn connect_to_routes(routes: Router) -> LibreChat {
     let login = post(async || Json(json!({"token": "token", "user": {"_id": "user"}})));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, routes.route("/api/auth/login", login)).into_future());
+    let routes = routes
+        .route("/api/auth/login", login)
+        .route("/api/user", get(Json(json!({"personalization": {"memories": false}}))))
+        .route("/api/models", get(Json(json!({}))));
+    tokio::spawn(axum::serve(listener, routes).into_future());
     connect(&url, "password", Arc::default())
 }
 

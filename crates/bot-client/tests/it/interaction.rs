@@ -1,8 +1,9 @@
 //! Steering a run, and answering its requests for approval.
 
-use bot_client::Runtime;
+use bot_client::{LibreChat, LibreChatConfig, Runtime};
 use futures::StreamExt;
 use monitor_core::RunEvent;
+use test_kit::eventually;
 use test_kit::librechat::{ScriptedLibreChat, Version};
 
 use crate::harness::*;
@@ -62,6 +63,26 @@ async fn steering_from_many_replicas_stays_within_the_spare_messages() {
     }
     let record = h.chat.record();
     assert_eq!((record.steers.len(), record.violations), (7, 0));
+}
+
+#[tokio::test]
+async fn with_limits_off_nothing_is_rationed_until_librechat_refuses() {
+    let h = Harness::stock(Version::V088).await;
+    let config = config(&h.chat.url(), ScriptedLibreChat::PASSWORD);
+    let config = LibreChatConfig { limits_messages: false, ..config };
+    let runtime = LibreChat::new(config, h.store.clone()).unwrap();
+    let agent = h.chat.agent("Asker", async |run| {
+        loop {
+            run.ask_approval("deploy", "{}", "deployed").await;
+        }
+    });
+    let run = h.start(&agent).await;
+    let mut answered = 0;
+    for _ in 0..60 {
+        let approval = eventually("it asks", async || h.watch(&run).await.0.approval).await;
+        answered += usize::from(runtime.answer_approval(&run, &approval.id, true).await.is_ok());
+    }
+    assert_eq!((answered, h.chat.record().violations), (39, 1));
 }
 
 #[tokio::test]

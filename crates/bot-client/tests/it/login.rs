@@ -141,7 +141,8 @@ async fn a_start_that_a_new_login_holds_up_past_its_time_is_not_sent() {
 fn an_address_that_cannot_work_is_refused_without_being_repeated() {
     for url in ["localhost:3080", "http://me:hunter2@localhost"] {
         let (email, password) = (String::new(), "".into());
-        let config = LibreChatConfig { url: url.parse().unwrap(), email, password };
+        let config =
+            LibreChatConfig { url: url.parse().unwrap(), email, password, limits_messages: true };
         let store = std::sync::Arc::new(MemoryStore::default());
         let message = LibreChat::new(config, store).err().unwrap().message;
         assert!(message.contains("LIBRECHAT_URL") && !message.contains("hunter2"));

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod clearance;
 mod fuzz;
 mod harness;
 mod interaction;

@@ -1,11 +1,13 @@
 //! Starting runs and following their streams.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use bot_client::{Runtime, Start, StartError};
 use futures::StreamExt;
 use monitor_core::{Ending, FaultKind, RunEvent, ToolCall, ToolResult, Usage};
 use test_kit::librechat::{HALF_SURROGATE, Options, ScriptedLibreChat, Version};
+use tokio::sync::Semaphore;
 
 use crate::harness::*;
 
@@ -164,24 +166,29 @@ async fn an_answer_of_five_megabytes_arrives_whole() {
 }
 
 #[tokio::test]
-async fn the_accounts_memory_is_off_before_any_run_starts() {
-    let h = Harness::with(Options::default()).await;
-    h.chat.set_memories(true);
-    assert!(h.runtime.checkup().await.unwrap().uses_memories);
-    read_all(h.watch_script(async |run| run.say("Done.")).await.1).await;
-    assert!(!h.runtime.checkup().await.unwrap().uses_memories);
-}
-
-#[tokio::test]
 async fn a_watched_run_costs_two_requests_and_no_new_connection() {
     let h = Harness::with(Options { keep_history: false, ..Options::default() }).await;
-    read_all(h.watch_script(async |run| run.say("Done.")).await.1).await;
+    let began = Instant::now();
+    let turns = Arc::new(Semaphore::new(0));
+    let held = turns.clone();
+    let agent = h.chat.agent("Watched", move |_| {
+        let held = held.clone();
+        async move { held.acquire().await.unwrap().forget() }
+    });
+    let watch_a_run = async || {
+        let (_, events) = h.watch(&h.start(&agent).await).await;
+        turns.add_permits(1);
+        read_all(events).await;
+    };
+    watch_a_run().await;
     let before = h.chat.record();
     for _ in 0..20 {
-        read_all(h.watch_script(async |run| run.say("Done.")).await.1).await;
+        watch_a_run().await;
     }
     let after = h.chat.record();
-    assert_eq!(after.requests - before.requests, 40);
+    // The account and the agent are looked at again every ten seconds.
+    let looks = 3 * (began.elapsed().as_secs() as usize / 10);
+    assert!((40..=40 + looks).contains(&(after.requests - before.requests)));
     // The pool may open a spare while a connection is on its way back.
     assert!(after.connections - before.connections < 10, "{}", after.connections);
 }

@@ -306,3 +306,29 @@ async fn a_run_that_follows_a_stored_answer_sees_the_history() {
         assert_eq!(h.outcome(&second).await.work.answer, "Do it.So far.");
     }
 }
+
+#[tokio::test]
+async fn an_answer_that_an_unseen_abort_cut_is_known_by_its_missing_usage() {
+    let h = Harness::new(Version::V087).await;
+    for (provider, reports_usage, is_aborted, expected) in [
+        ("openAI", false, true, Ending::Aborted),
+        ("openAI", true, false, Ending::Finished),
+        ("Scripted", true, true, Ending::Aborted),
+        ("Scripted", false, false, Ending::Finished),
+    ] {
+        let agent = h.chat.agent("Writer", move |run| async move {
+            if reports_usage {
+                run.usage(100, 10);
+            }
+            run.say("Half of");
+            if is_aborted {
+                run.abort_as_person();
+            }
+        });
+        h.chat.set_model(&agent, provider, "scripted");
+        let run = h.start(&agent).await;
+        eventually("the run ends", async || (h.chat.live_runs() == 0).then_some(())).await;
+        let outcome = h.outcome(&run).await;
+        assert_eq!((outcome.ending, &*outcome.work.answer), (expected, "Half of"), "{provider}");
+    }
+}

@@ -19,9 +19,21 @@ use super::world::{Shared, World};
 
 const BAN_INTERVAL: usize = 20;
 
+/// The account's "Reference saved memories".
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Memory {
+    Off,
+    /// On, as a new account has it.
+    Optional,
+    /// On, and the account's role may not opt out.
+    Compulsory,
+    /// On, but the account's role may not use memories at all.
+    Unavailable,
+}
+
 pub(super) struct Account {
     pub(super) token_seconds: u64,
-    pub(super) uses_memories: bool,
+    pub(super) memory: Memory,
     /// With the time at which each expires.
     tokens: HashMap<String, Instant>,
     cookies: HashSet<String>,
@@ -34,7 +46,7 @@ impl Account {
     pub(super) fn new() -> Self {
         Self {
             token_seconds: 900,
-            uses_memories: false,
+            memory: Memory::Optional,
             tokens: HashMap::new(),
             cookies: HashSet::new(),
             scores: HashMap::new(),
@@ -176,15 +188,26 @@ pub(super) async fn refresh(State(world): State<Shared>, headers: HeaderMap) -> 
 }
 
 pub(super) async fn user(State(world): State<Shared>) -> Response {
-    let memories = world.lock().account.uses_memories;
-    let user = json!({"id": ScriptedLibreChat::USER_ID, "personalization": {"memories": memories}});
-    reply(StatusCode::OK, &user)
+    let personalization = json!({"memories": world.lock().account.memory != Memory::Off});
+    let id = ScriptedLibreChat::USER_ID;
+    reply(StatusCode::OK, &json!({"id": id, "role": "USER", "personalization": personalization}))
+}
+
+pub(super) async fn role(State(world): State<Shared>) -> Response {
+    let memory = world.lock().account.memory;
+    let may =
+        json!({"USE": memory != Memory::Unavailable, "OPT_OUT": memory != Memory::Compulsory});
+    reply(StatusCode::OK, &json!({"name": "USER", "permissions": {"MEMORIES": may}}))
 }
 
 pub(super) async fn set_memories(State(world): State<Shared>, Json(body): Json<Value>) -> Response {
-    let memories = body["memories"] != false;
-    world.lock().account.uses_memories = memories;
-    reply(StatusCode::OK, &json!({"updated": true, "preferences": {"memories": memories}}))
+    let memory = &mut world.lock().account.memory;
+    if matches!(memory, Memory::Compulsory | Memory::Unavailable) {
+        let body = json!({"message": "Forbidden: Insufficient permissions"});
+        return reply(StatusCode::FORBIDDEN, &body);
+    }
+    *memory = if body["memories"] == false { Memory::Off } else { Memory::Optional };
+    reply(StatusCode::OK, &json!({"updated": true, "preferences": body}))
 }
 
 fn banned() -> Response {

@@ -165,6 +165,9 @@ impl Job {
             let (input, output): (u64, u64) = (sum("input_tokens"), sum("output_tokens"));
             let usage = json!({"input": input, "output": output, "cacheWrite": 0, "cacheRead": 0});
             message["metadata"] = json!({"usage": usage});
+            if !unfinished {
+                message["metadata"]["contextUsage"] = json!({"runId": self.response_id});
+            }
         }
         message
     }

@@ -30,6 +30,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use parking_lot::Mutex;
 
+pub use self::account::Memory;
 use self::listener::Port;
 pub use self::record::{AbortRecord, Record, RunEnd, RunRecord};
 pub use self::run::{Run, Turn};
@@ -111,20 +112,34 @@ impl ScriptedLibreChat {
             script: Arc::new(move |run| script(run).boxed()),
             runs: 0,
             tools: None,
+            provider: routes::CUSTOM_PROVIDER,
+            model: routes::MODEL,
         });
         id
     }
 
     /// Makes the account an editor of the agent, who sees that it has these tools.
     pub fn set_tools(&self, id: &str, tools: &[&str]) {
-        if let Some(agent) = self.world.lock().agents.iter_mut().find(|agent| agent.id == id) {
-            agent.tools = Some(tools.iter().map(ToString::to_string).collect());
-        }
+        self.change_agent(id, |agent| {
+            agent.tools = Some(tools.iter().map(ToString::to_string).collect())
+        });
     }
 
-    /// The account's "Reference saved memories". Unlike in LibreChat, it begins as off.
-    pub fn set_memories(&self, is_on: bool) {
-        self.world.lock().account.uses_memories = is_on;
+    /// The providers are `openAI` and the custom `Scripted`. Each offers only the model `scripted`.
+    pub fn set_model(&self, id: &str, provider: &'static str, model: &'static str) {
+        self.change_agent(id, |agent| (agent.provider, agent.model) = (provider, model));
+    }
+
+    fn change_agent(&self, id: &str, change: impl FnOnce(&mut Agent)) {
+        self.world.lock().agents.iter_mut().find(|agent| agent.id == id).map(change);
+    }
+
+    pub fn memory(&self) -> Memory {
+        self.world.lock().account.memory
+    }
+
+    pub fn set_memory(&self, memory: Memory) {
+        self.world.lock().account.memory = memory;
     }
 
     /// Bans the account for good.

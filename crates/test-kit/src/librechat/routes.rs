@@ -19,13 +19,19 @@ use super::wire::{NO_PARENT, broken_connection, reply};
 use super::world::{Loss, Shared};
 use super::{AbortRecord, RunEnd, account};
 
+pub(super) const CUSTOM_PROVIDER: &str = "Scripted";
+pub(super) const MODEL: &str = "scripted";
+
 pub(super) fn router(world: Shared) -> Router {
     Router::new()
         .route("/api/auth/login", post(account::login))
         .route("/api/auth/refresh", post(account::refresh))
         .route("/api/user", get(account::user))
         .route("/api/memories/preferences", axum::routing::patch(account::set_memories))
+        .route("/api/roles/USER", get(account::role))
+        .route("/api/models", get(Json(json!({"openAI": [MODEL], CUSTOM_PROVIDER: [MODEL]}))))
         .route("/api/agents", get(agents))
+        .route("/api/agents/{agent}", get(agent))
         .route("/api/agents/{agent}/expanded", get(expanded_agent))
         .route("/api/agents/chat/agents", post(start))
         .route("/api/agents/chat/stream/{conversation}", get(stream))
@@ -68,6 +74,13 @@ async fn agents(State(world): State<Shared>, Query(paging): Query<Paging>) -> Re
     let page = page.map(|agent| json!({"id": agent.id, "name": agent.name, "description": null}));
     let after = (first + limit < world.agents.len()).then(|| (first + limit).to_string());
     ok(&json!({"data": page.collect::<Value>(), "has_more": after.is_some(), "after": after}))
+}
+
+async fn agent(State(world): State<Shared>, Path(id): Path<String>) -> Response {
+    match world.lock().agents.iter().find(|agent| agent.id == id) {
+        Some(agent) => ok(&json!({"id": id, "provider": agent.provider, "model": agent.model})),
+        None => error(StatusCode::NOT_FOUND, "Not Found"),
+    }
 }
 
 async fn expanded_agent(State(world): State<Shared>, Path(id): Path<String>) -> Response {

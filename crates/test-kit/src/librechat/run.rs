@@ -141,6 +141,11 @@ impl Run {
         self.world.lock().end(&self.job, RunEnd::Failed(error.into()));
     }
 
+    /// Stops the run as a person in LibreChat would.
+    pub fn abort_as_person(&self) {
+        self.world.lock().end(&self.job, RunEnd::Aborted);
+    }
+
     /// Ends the run as LibreChat does after twenty silent minutes.
     pub fn time_out(&self) {
         self.world.lock().end(&self.job, RunEnd::TimedOut);

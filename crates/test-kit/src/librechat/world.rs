@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::account::Account;
 use super::job::{Job, Part};
+use super::routes::MODEL;
 use super::wire::to_json;
 use super::{Options, Record, Run, RunEnd, RunRecord, Turn, Version};
 
@@ -50,6 +51,8 @@ pub(super) struct Agent {
     pub(super) runs: usize,
     /// `None` if the account may only view the agent.
     pub(super) tools: Option<Vec<String>>,
+    pub(super) provider: &'static str,
+    pub(super) model: &'static str,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -139,9 +142,12 @@ impl World {
         }
 
         let Some(agent) = self.agents.iter_mut().find(|agent| agent.id == job.agent_id) else {
-            job.output.lock().start_error = Some("Agent not found");
-            return self.record_end(&job, RunEnd::Failed("Agent not found".into()));
+            return self.fail_at_start(&job, "Agent not found");
         };
+        if agent.model != MODEL {
+            self.log_violation("illegal_model_request", 5);
+            return self.fail_at_start(&job, r#"{ "type": "illegal_model_request" }"#);
+        }
         let (script, version) = (agent.script.clone(), self.options.version);
         let run = Run { world: shared, job: job.clone(), version, earlier_runs: agent.runs };
         agent.runs += 1;
@@ -161,6 +167,11 @@ impl World {
                 None => {}
             }
         });
+    }
+
+    fn fail_at_start(&mut self, job: &Job, error: &'static str) {
+        job.output.lock().start_error = Some(error);
+        self.record_end(job, RunEnd::Failed(error.into()));
     }
 
     /// A paused run holds no slot, and its answer so far is stored.

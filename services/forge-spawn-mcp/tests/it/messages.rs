@@ -116,3 +116,20 @@ async fn aborting_a_job_that_waits_for_approval_closes_its_todo() {
     assert_ended(&forge.ended(&job).await, "aborted", 0);
     assert!(forge.open_todos().await.is_empty());
 }
+
+#[tokio::test]
+async fn an_approval_that_the_run_has_not_taken_is_reported_as_pending() {
+    let forge = Forge::start().await;
+    forge.chat.agent("Careful", async |run: Run| {
+        run.ask_approval("deploy", "{}", "deployed").await;
+        run.say("Deployed.");
+    });
+    let job = forge.spawn("Careful", json!({})).await;
+    forge.until(&job, "activity", "waiting_for_person").await;
+
+    forge.chat.go_down().await.unwrap();
+    let approve = json!({ "job_id": job, "approval": "approve" });
+    assert_eq!(forge.mcp.call("message_job", approve).await.unwrap()["delivery"], "pending");
+    forge.chat.come_up().await.unwrap();
+    assert_eq!(forge.ended(&job).await["summary"], "Deployed.");
+}

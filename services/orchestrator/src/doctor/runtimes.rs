@@ -61,7 +61,7 @@ async fn librechat(
     }
     let cure = "See that LibreChat is up at LIBRECHAT_URL, and that you can log in there with \
         LIBRECHAT_EMAIL and LIBRECHAT_PASSWORD. For a ban, see docs/troubleshooting.md.";
-    let Checkup { is_0_8_8_or_later, uses_memories, agents, toolless, uninspected } =
+    let Checkup { is_0_8_8_or_later, must_use_memories, agents, toolless, uninspected } =
         report.unless_failed(client.checkup().await, cure)?;
 
     report.ok("logged in, and not banned");
@@ -70,10 +70,10 @@ async fn librechat(
     } else {
         report.note("version 0.8.7 or older. Forge needs 0.8.7, and 0.8.8 to steer a live run or approve a tool");
     }
-    if uses_memories {
+    if must_use_memories {
         report.fault(
-            "the account's memory is on, so one user's job can leak into another's",
-            "Log in as LIBRECHAT_EMAIL, and turn off \"Reference saved memories\" in its settings.",
+            "the account's memory cannot be turned off, so Forge starts no run: one user's job would leak into another's",
+            "Under Admin Settings in LibreChat's Memories panel, let the account's role opt out.",
         );
     }
     if agents.is_empty() {

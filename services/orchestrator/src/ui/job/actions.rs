@@ -82,6 +82,6 @@ async fn message(
     let text = typed_text(&message.text);
     Ok(back.with(match app.supervisor.message(&Caller::operator(), &id, &text).await? {
         (_, Delivery::Steered) => Done::Steered,
-        (_, Delivery::NextTurn) => Done::MessageKept,
+        (_, Delivery::NextTurn | Delivery::Pending) => Done::MessageKept,
     }))
 }

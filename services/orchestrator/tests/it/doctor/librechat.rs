@@ -1,6 +1,6 @@
 use std::fs;
 
-use test_kit::librechat::{Options, Run, ScriptedLibreChat, Version};
+use test_kit::librechat::{Memory, Options, Run, ScriptedLibreChat, Version};
 
 use super::database::migrated;
 use super::{Doctor, Faults};
@@ -37,10 +37,10 @@ async fn any_number_of_checks_share_one_login_and_start_nothing() {
 async fn each_fault_of_the_account_is_named() {
     let (chat, url) = (stock(Version::V087).await, migrated().await);
     let doctor = || Doctor::on(&url).envs(chat.env());
-    chat.set_memories(true);
-    let expected = [("memory is on", "Reference saved memories"), ("sees no agent", "share")];
+    chat.set_memory(Memory::Compulsory);
+    let expected = [("memory cannot be turned off", "opt out"), ("sees no agent", "share")];
     assert!(doctor().finds(&expected).await.contains("version 0.8.7"));
-    chat.set_memories(false);
+    chat.set_memory(Memory::Optional);
 
     let marker = "sys__server__sys_mcp_forge";
     chat.agent("Viewed", answer);

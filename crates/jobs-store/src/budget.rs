@@ -44,29 +44,34 @@ impl Store {
     }
 
     /// The highest spent budget over each of these jobs that is running and not yet told to stop.
+    /// Each budget is added up once, however many of the jobs it covers.
     pub async fn overspends(&self, jobs: &[JobId], limits: &Limits) -> Result<Vec<Overspend>> {
         let query = sqlx::query!(
-            r#"SELECT DISTINCT ON (spent.top) spent.top AS "top!",
-                CASE WHEN spent.is_running THEN spent.top ELSE job."id" END AS "blamed!",
-                spent.budget AS "budget!", spent."limit" AS "limit!", spent.tokens AS "tokens!"
-            FROM "AgentJob" job, LATERAL (
-                SELECT top."id" AS top, top."completedAt" IS NULL AS is_running, budget.*
+            r#"WITH job AS MATERIALIZED (
+                SELECT "id", "ancestors" || "id" AS line FROM "AgentJob"
+                WHERE "id" = ANY($1) AND "completedAt" IS NULL AND "stop" IS NULL
+            ), spent AS MATERIALIZED (
+                SELECT top."id" AS top, top."completedAt" IS NULL AS is_running,
+                    cardinality(top."ancestors") AS depth, budget.*
                 FROM "AgentJob" top, LATERAL (
                     SELECT top."tokens" + CASE WHEN top."childCount" = 0 THEN 0 ELSE (
                         SELECT coalesce(sum("tokens"), 0)::bigint FROM "AgentJob"
                         WHERE "parentJobId" IS NOT NULL AND "rootJobId" = top."rootJobId"
                             AND top."id" = ANY("ancestors")
-                    ) END AS tokens
+                    ) END AS tokens OFFSET 0
                 ) below, LATERAL (VALUES
                     ('job', top."maxTokens", below.tokens),
                     ('tree', CASE WHEN top."parentJobId" IS NULL THEN $2::bigint END, below.tokens),
                     ('day', CASE WHEN top."parentJobId" IS NULL THEN $3::bigint END,
                         (SELECT "tokens" FROM "UsageToday" WHERE "owner" = top."owner"))
                 ) AS budget(budget, "limit", tokens)
-                WHERE top."id" = ANY(job."ancestors" || job."id") AND budget.tokens >= budget."limit"
-                ORDER BY cardinality(top."ancestors") LIMIT 1
-            ) spent
-            WHERE job."id" = ANY($1) AND job."completedAt" IS NULL AND job."stop" IS NULL"#,
+                WHERE top."id" = ANY(ARRAY(SELECT DISTINCT unnest(line) FROM job))
+                    AND (top."parentJobId" IS NULL OR top."maxTokens" IS NOT NULL)
+                    AND budget.tokens >= budget."limit"
+            )
+            SELECT DISTINCT ON (top) top AS "top!", CASE WHEN is_running THEN top ELSE job."id" END AS "blamed!",
+                budget AS "budget!", "limit" AS "limit!", tokens AS "tokens!"
+            FROM job, LATERAL (SELECT * FROM spent WHERE top = ANY(line) ORDER BY depth LIMIT 1) highest"#,
             jobs as &[JobId],
             limits.tree_tokens.map(|limit| bigint(limit.get())),
             limits.daily_tokens.map(|limit| bigint(limit.get())),

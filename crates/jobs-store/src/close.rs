@@ -87,7 +87,7 @@ impl<'a> From<&'a Sequel<'a>> for Fields<'a> {
     fn from(sequel: &'a Sequel<'a>) -> Self {
         let ended = |status, result, error: Option<&'a str>| Self {
             status,
-            result: Some(storable(result)),
+            result: Some(storable(crate::result_parts::split(result).0)),
             error: error.map(storable),
             ..Self::default()
         };

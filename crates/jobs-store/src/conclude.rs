@@ -8,7 +8,7 @@ use sqlx::PgConnection;
 
 use crate::batch::Row;
 use crate::close::{Close, Closed};
-use crate::{Checkpoint, JobId, PlannedAttempt, Result, Store, attempt, todo, tree};
+use crate::{Checkpoint, JobId, PlannedAttempt, Result, Store, attempt, result_parts, todo, tree};
 
 #[derive(Debug)]
 pub struct Conclusion<'a> {
@@ -33,6 +33,16 @@ pub enum Sequel<'a> {
     Aborted { partial: &'a str, reason: &'a str },
 }
 
+impl Sequel<'_> {
+    fn answer(&self) -> &str {
+        match self {
+            Self::Again { .. } => "",
+            Self::Completed { result, .. } => result,
+            Self::Failed { partial, .. } | Self::Aborted { partial, .. } => partial,
+        }
+    }
+}
+
 /// When a failure raises its todo.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Escalation {
@@ -55,13 +65,18 @@ impl Store {
     pub async fn conclude(&self, conclusion: &Conclusion<'_>) -> Result<Option<Concluded>> {
         let close = Close::new(conclusion);
         let is_completed = matches!(conclusion.sequel, Sequel::Completed { .. });
-        if is_completed && conclusion.stands_alone && conclusion.signals == 0 {
+        let (_, rest) = result_parts::split(conclusion.sequel.answer());
+        if is_completed && conclusion.stands_alone && conclusion.signals == 0 && rest.is_empty() {
             return Ok(self.closes.submit(self, close).await?.map(|_| Concluded::default()));
         }
         self.bounded(async {
             let mut transaction = self.pool.begin().await?;
-            tree::lock(&mut transaction, &conclusion.checkpoint.fence.job).await?;
+            let job = &conclusion.checkpoint.fence.job;
+            tree::lock(&mut transaction, job).await?;
             let Some(closed) = close.run_alone(&mut transaction).await? else { return Ok(None) };
+            if !rest.is_empty() {
+                result_parts::save_rest(&mut transaction, job, rest).await?;
+            }
             let concluded = follow_up(&mut transaction, conclusion, closed).await?;
             transaction.commit().await.map(|()| Some(concluded))
         })

@@ -50,8 +50,6 @@ pub struct Job {
     pub result_chars: u32,
     pub result_value: Option<Value>,
     pub error: Option<String>,
-    /// A failure that raises a todo unless somebody reads it soon.
-    pub unheard: bool,
 }
 
 /// A stretch of an answer, in characters.
@@ -87,7 +85,7 @@ impl Row for Read {
                 substr("result", least(start, "resultChars") + 1, least(length, "resultChars")) AS result,
                 "resultChars" AS result_chars,
                 CASE WHEN start = 0 AND length > 0 THEN "resultValue"::text END AS result_value,
-                "error", "unheardAt" IS NOT NULL AS "unheard!"
+                "error"
             FROM unnest($1::text[], $2::int[], $3::int[]) WITH ORDINALITY AS asked(job, start, length, place),
                 LATERAL (SELECT * FROM "AgentJob" WHERE "id" = job OFFSET 0) job"#,
             &ids as &[JobId],
@@ -122,7 +120,6 @@ impl Row for Read {
             result_chars: row.result_chars.unsigned_abs(),
             result_value: row.result_value.and_then(|value| serde_json::from_str(&value).ok()),
             error: row.error,
-            unheard: row.unheard,
         })))
         .fetch_all(connection)
         .await?;
@@ -133,10 +130,14 @@ impl Row for Read {
 impl Store {
     pub async fn job(&self, id: &JobId, page: ResultPage) -> Result<Option<Job>> {
         let read = Read { id: id.clone(), page };
-        if page.length <= MAX_SHARED_PAGE {
-            return self.reads.submit(self, read).await;
-        }
-        self.bounded(async { read.run_alone(&mut *self.pool.acquire().await?).await }).await
+        let job = if page.length <= MAX_SHARED_PAGE {
+            self.reads.submit(self, read).await?
+        } else {
+            self.bounded(async { read.run_alone(&mut *self.pool.acquire().await?).await }).await?
+        };
+        let Some(mut job) = job else { return Ok(None) };
+        self.complete_page(&mut job, page).await?;
+        Ok(Some(job))
     }
 
     /// A job's task and the JSON of its spec, which are too large to read with the rest.

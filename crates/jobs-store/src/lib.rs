@@ -3,6 +3,7 @@
 //! Each transition is one function, guarded in its `WHERE` clause, with constraints as the
 //! backstop. Nothing here decides anything. After changing a query, run `just prepare-sql`.
 
+mod abort_turn;
 mod accept;
 mod attempt;
 mod batch;
@@ -31,6 +32,7 @@ mod outbox;
 mod overview;
 mod presence;
 mod prune;
+mod result_parts;
 mod runtime;
 mod schedule;
 mod store;
@@ -38,10 +40,12 @@ mod ties;
 mod timestamp;
 mod todo;
 mod tree;
+mod unheard;
 mod upkeep;
 mod wait;
 mod warehouse;
 
+pub use abort_turn::AbortTurn;
 pub use accept::{Acceptance, Idempotency, Labels, Limits, NewJob, Parent, Refusal};
 pub use attempt::{Attempt, ConversationEnd, PlannedAttempt};
 pub use budget::{Budget, Overspend};
@@ -64,7 +68,7 @@ pub use outbox::{Backlog, Content, Destination, JobEnd, Parcel, PendingDelivery}
 pub use overview::{RuntimeLoad, Tally};
 pub use presence::Presence;
 pub use prune::Pruned;
-pub use runtime::{AbortTurn, Advertisement, LearnedLimit, RuntimeRecord};
+pub use runtime::{Advertisement, LearnedLimit, RuntimeRecord};
 pub use schedule::{
     KEPT_SLOTS, Notices, Pause, ScheduleRecord, Slot, SlotJob, SlotOrigin, SlotState,
 };

@@ -97,7 +97,7 @@ async fn take_over(
     earlier: &JobId,
     retry: &JobId,
 ) -> sqlx::Result<()> {
-    // First, so that a todo which is being raised for the unread failure is there to be closed.
+    // First, so that a todo which is being raised for the unheard failure is there to be closed.
     sqlx::query!(r#"UPDATE "AgentJob" SET "unheardAt" = NULL WHERE "id" = $1"#, earlier.as_str())
         .execute(&mut *connection)
         .await?;

@@ -1,11 +1,9 @@
-//! Finding what would otherwise go unheard: unread failures, and jobs that cannot get on.
+//! Finding jobs that cannot get on.
 
 use std::time::Duration;
 
 use crate::store::named;
-use crate::{JobId, Result, Store, todo};
-
-const BATCH: i64 = 100;
+use crate::{JobId, Result, Store};
 
 /// Why some jobs of a runtime have made no progress for a long while.
 #[derive(Debug, Clone)]
@@ -27,35 +25,6 @@ pub enum HindranceKind {
 }
 
 impl Store {
-    /// Somebody has read these jobs' outcomes, so their failures need no todo.
-    pub async fn mark_heard(&self, jobs: &[JobId]) -> Result<()> {
-        let query = sqlx::query!(
-            r#"UPDATE "AgentJob" SET "unheardAt" = NULL WHERE "id" = ANY($1) AND "unheardAt" IS NOT NULL"#,
-            jobs as &[JobId],
-        );
-        self.bounded(query.execute(&self.pool)).await.map(drop)
-    }
-
-    /// Raises a todo for each failure whose time to be read is up. Returns how many.
-    pub async fn escalate_unheard(&self) -> Result<usize> {
-        self.bounded(async {
-            let mut transaction = self.pool.begin().await?;
-            let unheard = sqlx::query_scalar!(
-                r#"UPDATE "AgentJob" SET "unheardAt" = NULL WHERE "id" = ANY(ARRAY(
-                    SELECT "id" FROM "AgentJob" WHERE "unheardAt" <= now() LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
-                )) RETURNING "id" AS "id: JobId""#,
-                BATCH,
-            )
-            .fetch_all(&mut *transaction)
-            .await?;
-            for job in &unheard {
-                todo::raise_for_failure(&mut transaction, job).await?;
-            }
-            transaction.commit().await.map(|()| unheard.len())
-        })
-        .await
-    }
-
     /// What has held jobs up for longer than `patience`.
     pub async fn hindrances(&self, patience: Duration) -> Result<Vec<Hindrance>> {
         let query = sqlx::query!(

@@ -8,15 +8,17 @@ use std::time::Duration;
 use jobs_store::JobId;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::Supervisor;
 use crate::supervisor::log_failure;
 
 const MAX_UNSENT: usize = 16 * 1024;
 const HINTS_PER_PAYLOAD: usize = 200;
-/// The least time between two batches.
+/// The time between two batches while hints keep coming.
 const SEND_INTERVAL: Duration = Duration::from_millis(25);
+/// How many pauses a quiet spell makes up for, so that an order and its result cross at once.
+const SPARED_PAUSES: u32 = 4;
 /// A link that has died in silence looks like a quiet one, so a quiet one is replaced.
 const MAX_QUIET: Duration = Duration::from_secs(60);
 const RELISTEN_DELAY: Duration = Duration::from_millis(250);
@@ -165,6 +167,7 @@ impl Hint {
 }
 
 pub(crate) async fn send(supervisor: Supervisor, mut unsent: mpsc::Receiver<Hint>) {
+    let mut paid_until = Instant::now();
     loop {
         let mut batch = Vec::new();
         unsent.recv_many(&mut batch, MAX_UNSENT).await;
@@ -173,7 +176,8 @@ pub(crate) async fn send(supervisor: Supervisor, mut unsent: mpsc::Receiver<Hint
         let payload = |words: &[String]| format!("{} {}", supervisor.bus.origin, words.join(" "));
         let payloads: Vec<_> = words.chunks(HINTS_PER_PAYLOAD).map(payload).collect();
         log_failure("send hints", supervisor.store.send_hints(&payloads).await);
-        sleep(SEND_INTERVAL).await;
+        paid_until = paid_until.max(Instant::now()) + SEND_INTERVAL;
+        sleep((paid_until - Instant::now()).saturating_sub(SEND_INTERVAL * SPARED_PAUSES)).await;
     }
 }
 

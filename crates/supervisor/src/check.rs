@@ -21,6 +21,14 @@ pub struct Checked {
     pub interrupted: bool,
 }
 
+impl Checked {
+    fn new(caller: &Caller, job: Job, interrupted: bool) -> Self {
+        let wakes_caller =
+            !job.detached && caller.job.is_some() && job.ancestors.last() == caller.job.as_ref();
+        Self { job, wakes_caller, interrupted }
+    }
+}
+
 /// Makes known that a running job is blocked, for as long as it lives.
 struct Blocked {
     supervisor: Supervisor,
@@ -86,7 +94,7 @@ impl Supervisor {
                     self.wait(caller, &job.id, is_below, &mut subscription, wait, page).await?;
             }
         }
-        Ok(self.hand_over(caller, job, interrupted).await)
+        Ok(Checked::new(caller, job, interrupted))
     }
 
     /// As [`check`](Self::check) with the caller's longest wait, for a job that was just spawned.
@@ -103,19 +111,7 @@ impl Supervisor {
         let (job, interrupted) = self
             .wait(caller, job_id, *is_awaited_child, subscription, caller.max_wait, page)
             .await?;
-        Ok(self.hand_over(caller, job, interrupted).await)
-    }
-
-    async fn hand_over(&self, caller: &Caller, job: Job, interrupted: bool) -> Checked {
-        if job.unheard {
-            log_failure(
-                "mark a failure as heard",
-                self.store.mark_heard(std::slice::from_ref(&job.id)).await,
-            );
-        }
-        let wakes_caller =
-            !job.detached && caller.job.is_some() && job.ancestors.last() == caller.job.as_ref();
-        Checked { job, wakes_caller, interrupted }
+        Ok(Checked::new(caller, job, interrupted))
     }
 
     /// Returns the job as it then stands, and whether the wait was cut short.

@@ -8,7 +8,7 @@ pub(crate) const MAX_LABEL_BYTES: usize = 500;
 pub(crate) const MAX_LINK_BYTES: usize = 2000;
 
 pub(crate) fn given(text: Option<String>) -> Option<String> {
-    text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+    text.map(|text| storable(text.trim()).into_owned()).filter(|text| !text.is_empty())
 }
 
 pub(crate) fn cursor(text: Option<String>) -> Result<Option<Cursor>> {
@@ -38,5 +38,5 @@ pub(crate) fn check_label(
             format!("`{field}` is over {limit} bytes. Send a shorter one."),
         ));
     }
-    Ok(label.map(|label| storable(&label).into()))
+    Ok(label)
 }

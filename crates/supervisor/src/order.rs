@@ -2,11 +2,12 @@
 
 use agent_tools::{JsonObject, camel_case, decode, schema_of};
 use bot_client::Overrides;
-use jobs_store::{CompletionEvent, Labels, Owner, storable};
+use jobs_store::{CompletionEvent, Labels, Owner};
 use schemars::{JsonSchema, Schema};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::fields::given;
 use crate::{
     Caller, Error, JobView, Mode, Receipt, Result, SpawnRequest, Spawned, Supervisor, Terms,
     ViewOptions,
@@ -112,7 +113,7 @@ impl Order {
             overrides: self.overrides.unwrap_or_default().or(self.loose_overrides),
             owner: run_as_operator.then(Owner::operator),
             completion_event: self.completion_event,
-            todo: given(self.todo_id).map(|id| id.trim().into()),
+            todo: given(self.todo_id).map(Into::into),
             ..SpawnRequest::default()
         })
     }
@@ -171,7 +172,7 @@ fn agent(id: Option<String>, group: Option<String>, handle: Option<String>) -> R
     let (field, problem) = match (id, group, handle) {
         (Some(id), _, None) => return Ok(id),
         (None, Some(group), Some(handle)) => {
-            return Ok(format!("{}/{}", group.trim(), handle.trim()));
+            return Ok(format!("{group}/{handle}"));
         }
         (Some(_), _, Some(_)) => ("botHandle", "Both `botId` and `botHandle` were sent"),
         (None, None, Some(_)) => ("botGroup", "`botGroup` is missing"),
@@ -192,11 +193,6 @@ fn in_order_terms(error: Error) -> Error {
         other => other,
     };
     Error::invalid(field, message.replace(&format!("`{old}`"), &format!("`{}`", camel_case(field))))
-}
-
-/// Models fill the fields that they do not need with blanks.
-fn given(text: Option<String>) -> Option<String> {
-    text.filter(|text| !text.trim().is_empty()).map(|text| storable(&text).into())
 }
 
 /// Reads a flattened `T` from the camelCase spellings of its own fields.

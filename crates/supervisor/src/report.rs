@@ -97,6 +97,17 @@ impl Report {
     }
 }
 
+impl Spawned {
+    /// What a caller that does not wait should do next. `unless_woken` says how to check the job.
+    pub(crate) fn advice(&self, unless_woken: &'static str) -> &'static str {
+        if self.is_awaited_child {
+            "When you have nothing else to do, end your turn: you will be woken with the result."
+        } else {
+            unless_woken
+        }
+    }
+}
+
 impl Supervisor {
     /// `page` is the one with which the job was read.
     pub async fn report(&self, checked: Checked, page: ResultPage) -> Result<Report> {

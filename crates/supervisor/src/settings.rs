@@ -53,7 +53,7 @@ pub struct Settings {
     #[arg(long, env = "FORGE_MAX_HOURLY_TODOS", default_value_t = 200)]
     pub max_hourly_todos: u32,
 
-    /// How long an outage, an unserved job or an unread failure may last before it raises a todo
+    /// How long an outage, an unserved job or an awaited failure may last before it raises a todo
     #[arg(long, env = "FORGE_PATIENCE_SECONDS", default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
     pub patience_seconds: u32,
 

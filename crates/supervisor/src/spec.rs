@@ -27,7 +27,7 @@ pub enum Listener {
     /// Nobody in particular, so a todo tells a person at once.
     #[default]
     Nobody,
-    /// A caller or a parent that waits. A person is told if Forge gave up, or if they never read it.
+    /// A caller or a parent that waits. A person is told at once if Forge gave up, and otherwise later.
     Caller,
     /// Another supervisor, which raises its own todos.
     Supervisor,

@@ -1,6 +1,7 @@
-//! Model calls that a caller has made outside any job. They come out of the same daily budget.
+//! Keeping to budgets of tokens, both for jobs and for model calls that are made outside any job.
 
-use jobs_store::Refusal;
+use jobs_store::{Budget, JobId, Overspend, Refusal};
+use monitor_core::Stop;
 
 use crate::{Caller, Error, Result, Supervisor, log_failure};
 
@@ -35,5 +36,20 @@ impl Supervisor {
         let cut_short =
             || Error::Unavailable("Forge stopped before it had the answer. Ask again.".into());
         output.ok().flatten().ok_or_else(cut_short)
+    }
+
+    /// Orders a stop wherever a budget over one of these jobs is spent, and says whether one was.
+    pub(crate) async fn enforce_budgets(&self, jobs: &[JobId]) -> jobs_store::Result<bool> {
+        let overspends = self.store.overspends(jobs, &self.limits).await?;
+        for Overspend { top, blamed, budget, limit, tokens } in &overspends {
+            let name = match budget {
+                Budget::Job => "max_tokens",
+                Budget::Tree => "FORGE_MAX_TREE_TOKENS",
+                Budget::Day => "FORGE_MAX_DAILY_TOKENS",
+            };
+            let stop = Stop::BudgetSpent { budget: format!("{name}: {limit}"), tokens: *tokens };
+            self.hint_mail(self.store.order_stop(top, blamed, &stop).await?);
+        }
+        Ok(!overspends.is_empty())
     }
 }

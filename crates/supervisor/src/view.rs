@@ -55,11 +55,8 @@ pub struct Receipt {
 
 impl Receipt {
     pub(crate) fn of(spawned: &Spawned) -> Self {
-        let next = if spawned.is_awaited_child {
-            "When you have nothing else to do, end your turn: you will be woken with the result."
-        } else {
-            "The job goes on. Do not spawn it again: check it later by its jobId."
-        };
+        let next =
+            spawned.advice("The job goes on. Do not spawn it again: check it later by its jobId.");
         let (job_id, conversation_id) = (spawned.job_id.clone(), spawned.conversation_id);
         Self { job_id, status: Status::Running, conversation_id, next }
     }

@@ -109,11 +109,7 @@ async fn spawn_agent(supervisor: Supervisor, caller: Caller, input: SpawnAgent) 
     let mut spawned = supervisor.spawn(&caller, request).await?;
 
     if !waits {
-        let next = if spawned.is_awaited_child {
-            "When you have nothing else to do, end your turn: you will be woken with the result."
-        } else {
-            "Call check_job with this job_id for the result."
-        };
+        let next = spawned.advice("Call check_job with this job_id for the result.");
         let (job_id, conversation_id) = (&spawned.job_id, spawned.conversation_id);
         return Ok(json!({
             "job_id": job_id,
@@ -206,7 +202,7 @@ async fn message_job(supervisor: Supervisor, caller: Caller, input: MessageJob) 
 #[derive(Deserialize, JsonSchema)]
 struct ListJobs {
     /// Only jobs with this status.
-    status: Option<StatusFilter>,
+    status: Option<Status>,
     /// Only this agent's jobs, by its id.
     agent_id: Option<String>,
     /// Only this project's jobs.
@@ -218,23 +214,9 @@ struct ListJobs {
     cursor: Option<String>,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum StatusFilter {
-    Running,
-    Completed,
-    Failed,
-    Aborted,
-}
-
 async fn list_jobs(supervisor: Supervisor, caller: Caller, input: ListJobs) -> Result<Value> {
     let filter = JobFilter {
-        status: input.status.map(|status| match status {
-            StatusFilter::Running => Status::Running,
-            StatusFilter::Completed => Status::Completed,
-            StatusFilter::Failed => Status::Failed,
-            StatusFilter::Aborted => Status::Aborted,
-        }),
+        status: input.status,
         bot_id: given(input.agent_id),
         project: given(input.project),
         before: cursor(input.cursor)?,

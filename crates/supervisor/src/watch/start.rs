@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use bot_client::{Limit, StartError};
-use jobs_store::{JobId, Labels, LearnedLimit};
+use jobs_store::{Labels, LearnedLimit};
 use monitor_core::{Assignment, Ending, Fault, FaultKind, Monitor};
 use tokio::time::Instant;
 
@@ -63,10 +63,7 @@ impl Watch {
             send_by: send_by.into_std(),
         };
         match target.runtime.start(&start).await {
-            Ok(()) => {
-                self.mark_children_heard().await;
-                Ok(Continue(Start::Certain))
-            }
+            Ok(()) => Ok(Continue(Start::Certain)),
             Err(StartError::TooLate) => Err(self.requeue().await),
             Err(StartError::Uncertain(fault)) => {
                 tracing::warn!(%fault, "the reply to a start was lost; looking for the run");
@@ -96,13 +93,6 @@ impl Watch {
         persist("requeue a job", || self.supervisor.store.requeue(&self.fence)).await;
         self.supervisor.hint(Hint::Work);
         Released
-    }
-
-    async fn mark_children_heard(&self) {
-        let heard: Vec<_> = self.monitor.ledger().heard_children().map(JobId::from).collect();
-        if !heard.is_empty() {
-            log_failure("mark failures as heard", self.supervisor.store.mark_heard(&heard).await);
-        }
     }
 
     async fn record_violation(&self, limit: Limit, retry_after: Duration) {

@@ -25,24 +25,15 @@ async fn a_rate_limit_waits_and_uses_no_retry() {
 }
 
 #[tokio::test]
-async fn a_hopeless_error_fails_at_once_and_reaches_a_person_unless_the_caller_heard() {
-    let forge = Setup::new().set("FORGE_PATIENCE_SECONDS", 3).start().await;
+async fn a_hopeless_error_fails_at_once_and_reaches_a_person_since_a_reply_can_be_lost() {
+    let forge = Setup::new().set("FORGE_PATIENCE_SECONDS", 1).start().await;
     forge.chat.agent("Locked out", async |run: Run| run.fail("401 Incorrect API key provided"));
 
-    let heard = forge.mcp.call("spawn_agent", request("Locked out", json!({}))).await.unwrap();
-    assert_ended(&heard, "failed", 0);
-    assert_has(text(&heard["error"]), "Incorrect API key");
-
-    let latch = forge.latched("Late", async |Agent { run, .. }, held| {
-        held.cancelled().await;
-        run.fail("404 The model `x` does not exist");
-    });
-    let gone = forge.mcp.header("x-forge-wait", "0");
-    let unheard = gone.call("spawn_agent", request("Late", json!({}))).await.unwrap();
-    latch.cancel();
-
-    assert_eq!(forge.until_open_todos(1).await[0]["jobId"], unheard["job_id"]);
-    assert_eq!(forge.runs().len(), 2);
+    let report = forge.mcp.call("spawn_agent", request("Locked out", json!({}))).await.unwrap();
+    assert_ended(&report, "failed", 0);
+    assert_has(text(&report["error"]), "Incorrect API key");
+    assert_eq!(forge.until_open_todos(1).await[0]["jobId"], report["job_id"]);
+    assert_eq!(forge.runs().len(), 1);
 }
 
 #[tokio::test]

@@ -197,3 +197,24 @@ async fn agents_are_listed_by_name_in_pages() {
         10
     );
 }
+
+#[tokio::test]
+async fn the_pages_of_a_long_answer_join_up_across_its_stored_parts() {
+    let forge = Forge::start().await;
+    let answer = || (0..30_000).map(|number| format!("{number}é😀\0")).collect::<String>();
+    forge.chat.agent("Talker", move |run: Run| async move { run.say(answer()) });
+
+    let mut page = forge.run("Talker", json!({})).await;
+    let mut read = text(&page["summary"]).to_owned();
+    while !page["next_offset"].is_null() {
+        let next = json!({ "job_id": page["job_id"], "offset": page["next_offset"] });
+        page = forge.mcp.call("check_job", next).await.unwrap();
+        read += text(&page["summary"]);
+    }
+    assert!(read == answer().replace('\0', "\u{fffd}"));
+    let parts = forge.sql(r#"SELECT "offset" FROM "JobResultPart""#).await;
+    assert_eq!(parts.len(), 3);
+
+    let beyond = json!({ "job_id": page["job_id"], "offset": u32::MAX });
+    assert_eq!(forge.mcp.call("check_job", beyond).await.unwrap()["summary"], "");
+}

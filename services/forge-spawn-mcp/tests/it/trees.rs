@@ -234,9 +234,35 @@ async fn every_ending_wakes_the_parent_with_a_message_of_bounded_size() {
         assert_eq!(told.matches(outcome).count(), 1, "{outcome}");
     }
     assert!(told.len() < 10_000);
-    assert!(
-        forge.sql(r#"SELECT "id" FROM "AgentJob" WHERE "unheardAt" IS NOT NULL"#).await.is_empty()
-    );
+    assert!(todos_once_patience_ends(&forge).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_childs_failure_reaches_a_person_unless_its_running_parent_was_seen_to_get_it() {
+    let forge = Forge::start().await;
+    forge.chat.agent("Child", async |run: Run| run.fail("401 Incorrect API key provided"));
+    forge.spawner("Parent", async |agent| {
+        let lost = request("Child", json!({ "title": "lost" }));
+        agent.mcp.call("spawn_agent", lost).await.unwrap();
+        agent.spawn("Child", json!({ "title": "heard" })).await;
+        agent.run.use_tool("rest", "{}", "rested");
+        agent.run.hang().await;
+    });
+
+    let job = forge.spawn("Parent", json!({})).await;
+    let report = forge.until(&job, "tools_called", json!(["spawn_agent_mcp_forge", "rest"])).await;
+    let todos = todos_once_patience_ends(&forge).await;
+    assert_eq!((todos.len(), &todos[0]["jobId"]), (1, &children(&report)[0]["job_id"]));
+}
+
+async fn todos_once_patience_ends(forge: &Forge) -> Vec<Value> {
+    forge
+        .execute(r#"UPDATE "AgentJob" SET "unheardAt" = now() WHERE "unheardAt" IS NOT NULL"#)
+        .await;
+    let unsettled = r#"SELECT "id" FROM "AgentJob" WHERE "unheardAt" IS NOT NULL"#;
+    eventually("all is settled", async || forge.sql(unsettled).await.is_empty().then_some(()))
+        .await;
+    forge.open_todos().await
 }
 
 #[tokio::test]

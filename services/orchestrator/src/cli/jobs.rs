@@ -148,11 +148,11 @@ impl Jobs {
                 }
                 Command::Approve { id } => {
                     let answered = post(id, "message", json!({ "approval": "approve" })).await?;
-                    client.show(&answered, |_| "Approved.".into());
+                    client.show(&answered, |answer| verdict("Approved", answer));
                 }
                 Command::Reject { id } => {
                     let answered = post(id, "message", json!({ "approval": "reject" })).await?;
-                    client.show(&answered, |_| "Rejected.".into());
+                    client.show(&answered, |answer| verdict("Rejected", answer));
                 }
                 Command::Prune { older_than } => prune(&client, older_than).await?,
             }
@@ -196,6 +196,14 @@ fn standing(job: &Value) -> String {
 fn delivery(answer: &Value) -> String {
     let when = if answer["delivery"] == "steered" { "in this turn" } else { "when its turn ends" };
     format!("The agent gets the message {when}.")
+}
+
+fn verdict(word: &str, answer: &Value) -> String {
+    let is_pending = answer["delivery"] == "pending";
+    format!(
+        "{word}.{}",
+        if is_pending { " The run has yet to take it; Forge keeps trying." } else { "" }
+    )
 }
 
 fn details(job: &Value) -> String {

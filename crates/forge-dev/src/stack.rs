@@ -132,11 +132,15 @@ impl Stack {
         self.client(ServiceName::Spawn, "/mcp")
     }
 
-    /// Sends SIGKILL to both services that watch jobs, and only then starts them again.
-    pub(crate) async fn kill_and_restart(&mut self) -> Result<()> {
+    /// Sends SIGKILL to both services that watch jobs, and starts them again after `meanwhile`.
+    pub(crate) async fn kill_and_restart(
+        &mut self,
+        meanwhile: impl AsyncFnOnce() -> Result<()>,
+    ) -> Result<()> {
         let watchers = &mut self.services[..position(ServiceName::Discovery)];
         join_all(watchers.iter_mut().map(Service::kill)).await;
-        try_join_all(watchers.iter_mut().map(Service::restart)).await.map(drop)
+        let done = meanwhile().await;
+        try_join_all(watchers.iter_mut().map(Service::restart)).await.and(done)
     }
 
     /// Lets the services hand their jobs over before Postgres goes.

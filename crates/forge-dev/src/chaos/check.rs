@@ -186,10 +186,9 @@ impl Case<'_> {
     pub(super) fn awaits_notification(&self) -> bool {
         let status = self.status();
         let got = |wanted: fn(&Notification) -> bool| self.notifications().any(wanted);
-        // A failure that no retry could cure needs no todo if somebody is waiting to be told of it.
-        let has_listener = self.task.is_awaited || self.task.parent.is_some();
+        // A failure that no retry could cure needs no todo if a parent is given it.
         let needs_todo = status == Status::Failed
-            && !(self.task.conduct == Conduct::OutOfCredit && has_listener);
+            && !(self.task.conduct == Conduct::OutOfCredit && self.task.parent.is_some());
         let needs_event = status != Status::Running && self.task.has_completion_event();
         (needs_todo && !got(|it| matches!(it, Notification::Todo { .. })))
             || (needs_event && !got(|it| matches!(it, Notification::Completion { .. })))

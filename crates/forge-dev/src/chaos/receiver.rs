@@ -1,6 +1,5 @@
 //! Stands in for a person's webhook and for Inngest, and turns some deliveries away at first.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -8,32 +7,25 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::Value;
-use tokio::net::TcpListener;
-use tokio_util::task::AbortOnDropHandle;
+use test_kit::LocalServer;
 
 use super::witness::{Notification, Witness};
 
 const REFUSES_ONE_IN: u32 = 20;
 
-pub(super) struct Receiver {
-    url: String,
-    _server: AbortOnDropHandle<std::io::Result<()>>,
-}
+pub(super) struct Receiver(LocalServer);
 
 impl Receiver {
     pub(super) async fn start(witness: Arc<Witness>) -> std::io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let url = format!("http://{}", listener.local_addr()?);
         let routes = Router::new().route("/todos", post(todo)).route("/e/{key}", post(events));
-        let server = axum::serve(listener, routes.with_state(witness)).into_future();
-        Ok(Self { url, _server: AbortOnDropHandle::new(tokio::spawn(server)) })
+        LocalServer::start(routes.with_state(witness)).await.map(Self)
     }
 
     /// The variables that point Forge at it.
     pub(super) fn env(&self) -> [(&'static str, String); 3] {
         [
-            ("FORGE_WEBHOOK_URL", format!("{}/todos", self.url)),
-            ("INNGEST_BASE_URL", self.url.clone()),
+            ("FORGE_WEBHOOK_URL", format!("{}/todos", self.0.url())),
+            ("INNGEST_BASE_URL", self.0.url().into()),
             ("INNGEST_EVENT_KEY", "chaos".into()),
         ]
     }

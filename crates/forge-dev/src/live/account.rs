@@ -5,7 +5,6 @@ use reqwest::{Client, Method, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use test_kit::PATIENCE;
-use test_kit::model::MODEL_NAME;
 use uuid::Uuid;
 
 use super::{ENDPOINT, until};
@@ -41,11 +40,22 @@ impl Account {
         })
     }
 
-    /// An agent on the scripted model, with all the tools of these entries of `librechat.yaml`.
-    pub(super) async fn create_agent(&self, name: &str, servers: &[&str]) -> Result<Agent> {
+    /// An agent on the scripted endpoint, with all the tools of these entries of `librechat.yaml`.
+    pub(super) async fn create_agent(
+        &self,
+        name: &str,
+        model: &str,
+        servers: &[&str],
+    ) -> Result<Agent> {
         let tools: Vec<_> = servers.iter().map(|key| format!("sys__all__sys_mcp_{key}")).collect();
-        let agent =
-            json!({ "name": name, "provider": ENDPOINT, "model": MODEL_NAME, "tools": tools });
+        let agent = json!({
+            "name": name,
+            "provider": ENDPOINT,
+            "model": model,
+            // LibreChat does not otherwise ask a custom endpoint for usage.
+            "model_parameters": { "streamUsage": true },
+            "tools": tools,
+        });
         let agent = self.call(Method::POST, "agents", Some(agent)).await?;
         ensure!(
             agent["tools"] == json!(tools),
@@ -88,6 +98,11 @@ impl Account {
     pub(super) async fn can_steer(&self) -> Result<bool> {
         let status = self.status(&Uuid::new_v4().to_string()).await?;
         Ok(status.get("generationProtocolVersion").is_some())
+    }
+
+    pub(super) async fn abort(&self, conversation_id: &str) -> Result<()> {
+        let run = json!({ "conversationId": conversation_id });
+        self.call(Method::POST, "agents/chat/abort", Some(run)).await.map(drop)
     }
 
     pub(super) async fn status(&self, conversation_id: &str) -> Result<Value> {

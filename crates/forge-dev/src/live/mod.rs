@@ -66,6 +66,8 @@ const SCENARIOS: &[(&str, Scenario)] = named![
     scenarios::a_loop_is_broken,
     scenarios::bad_credentials_fail_at_once,
     scenarios::a_kill_starts_nothing_again,
+    scenarios::an_unseen_abort_is_told_from_an_unseen_finish,
+    scenarios::a_model_that_is_not_offered_fails_at_once,
     scenarios::an_abort_stops_only_its_own_run,
     scenarios::an_abort_ends_a_waiting_parent_and_its_child,
     scenarios::a_conversation_is_continued,
@@ -200,10 +202,10 @@ impl Live {
         let service_account = Account::log_in(url, email, password).await?;
         let person = Account::log_in(url, person_email, person_password).await?;
         let servers = SPAWNED_AGENTS_SERVERS.map(|(key, ..)| key);
-        let worker = person.create_agent("Forge live worker", &servers).await?;
+        let worker = person.create_agent("Forge live worker", MODEL_NAME, &servers).await?;
         person.share(&worker, &service_account.id).await?;
         let servers = ["forge", "forge-todos", "forge-discovery"];
-        let assistant = person.create_agent("Forge live assistant", &servers).await?;
+        let assistant = person.create_agent("Forge live assistant", MODEL_NAME, &servers).await?;
 
         let webhook = Webhook::start().await?;
         let variables = variables([

@@ -119,12 +119,59 @@ pub(super) async fn a_kill_starts_nothing_again(live: &mut Live) -> Result<()> {
     let reply = Reply::text("Before, ").and_wait_for(&killed).and_text("and after");
     let task = live.model.task(move |_| reply.clone());
     let job = live.start(&task).await?;
-    live.stack.kill_and_restart().await?;
+    live.stack.kill_and_restart(async || Ok(())).await?;
     killed.cancel();
 
     let job = job.ended(&live.stack.operator()).await?.expect("completed", &[])?;
     ensure!(live.model.calls(&task) == 1 && job.retry_count == 0, "the agent ran again");
     expect_answer(&job, "Before, and after")
+}
+
+pub(super) async fn an_unseen_abort_is_told_from_an_unseen_finish(live: &mut Live) -> Result<()> {
+    let killed = CancellationToken::new();
+    let whole = Reply::text("Before, ").and_wait_for(&killed).and_text("and after");
+    let finishing = live.start(&live.model.task(move |_| whole.clone())).await?;
+    let task = live.model.task(|request| match request.tool_results().len() {
+        _ if request.mentions("Previous attempt") => Reply::text("All of it"),
+        0 => call(request, "list_departments", &json!({})),
+        _ => Reply::text("Half of").and_hang(),
+    });
+    let cut = live.start(&task).await?;
+
+    let account = &live.service_account;
+    let status_shows = async |job: &Job, text: &str| {
+        let status = account.status(&job.conversation_id).await.ok()?;
+        status.to_string().contains(text).then_some(())
+    };
+    until("half of the answer", async || status_shows(&cut, "Half of").await).await?;
+    let end_both = async || {
+        account.abort(&cut.conversation_id).await?;
+        killed.cancel();
+        until("the end", async || status_shows(&finishing, r#""active":false"#).await).await
+    };
+    live.stack.kill_and_restart(end_both).await?;
+
+    let client = live.stack.operator();
+    expect_answer(&finishing.ended(&client).await?.expect("completed", &[])?, "and after")?;
+    expect_answer(
+        &cut.ended(&client).await?.expect("completed", &[Rule::ForeignAbort])?,
+        "All of it",
+    )
+}
+
+/// The suite as a whole fails if this costs a violation.
+pub(super) async fn a_model_that_is_not_offered_fails_at_once(live: &mut Live) -> Result<()> {
+    let agent = live.person.create_agent("Forge live relic", "retired", &[]).await?;
+    live.person.share(&agent, &live.service_account.id).await?;
+    let spawn = json!({ "agent_id": agent.id, "task_prompt": "Go" });
+    let client = live.stack.operator();
+    let job =
+        until("the agent", async || Job::call(&client, "spawn_agent", spawn.clone()).await.ok());
+    let job = job.await;
+    live.person.delete(&agent).await?;
+    let job = job?.expect("failed", &[Rule::PermanentError])?;
+    ensure!(job.error.as_ref().is_some_and(|error| error.contains("`retired`")), "{job:#?}");
+    Ok(())
 }
 
 pub(super) async fn an_abort_stops_only_its_own_run(live: &mut Live) -> Result<()> {

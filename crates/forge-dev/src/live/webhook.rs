@@ -1,34 +1,28 @@
 //! A receiver for `FORGE_WEBHOOK_URL`, which keeps what it is sent.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::post;
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
-use tokio_util::task::AbortOnDropHandle;
+use test_kit::LocalServer;
 
 pub(super) struct Webhook {
-    url: String,
+    server: LocalServer,
     bodies: Arc<Mutex<Vec<String>>>,
-    _serving: AbortOnDropHandle<std::io::Result<()>>,
 }
 
 impl Webhook {
     pub(super) async fn start() -> std::io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let url = format!("http://{}/", listener.local_addr()?);
         let bodies = Arc::new(Mutex::new(Vec::new()));
         let kept = bodies.clone();
         let routes =
             Router::new().route("/", post(async move |body: String| kept.lock().push(body)));
-        let serving = tokio::spawn(axum::serve(listener, routes).into_future());
-        Ok(Self { url, bodies, _serving: AbortOnDropHandle::new(serving) })
+        Ok(Self { server: LocalServer::start(routes).await?, bodies })
     }
 
     pub(super) fn url(&self) -> &str {
-        &self.url
+        self.server.url()
     }
 
     pub(super) fn was_told(&self, text: &str) -> bool {

@@ -98,7 +98,7 @@ impl Tour {
         let job = spawn(&client, &agent, "Migrate the database", terms).await?;
         eventually("the agent to start", async || (runs() > 0).then_some(())).await;
 
-        stack.kill_and_restart().await?;
+        stack.kill_and_restart(async || Ok(())).await?;
         self.killed.cancel();
         let job = job.ended(&stack.operator()).await?.expect("completed", &[])?;
         ensure!(runs() == 1, "the agent was started {} times", runs());

@@ -34,6 +34,8 @@ pub use text::words::{stem, words};
 pub use tools::discovery_tools;
 pub use tree::File;
 
+/// The folder that holds the bots and the schedules.
+pub const CONFIGS_FOLDER: &str = "Forge/Configs";
 /// The folder of bots and of the snippets that they include.
 pub const AGENTS_FOLDER: &str = "Forge/Configs/Agents";
 /// The folder of schedules.

@@ -14,7 +14,7 @@ use ignore::gitignore::Gitignore;
 
 use crate::paths::{self, PathError};
 use crate::tree::{self, File, Folder};
-use crate::{Document, Warning};
+use crate::{Document, Warning, fold};
 
 const MAX_DEPTH: usize = 64;
 /// Folders that link to each other have more routes through them than could ever be walked.
@@ -47,14 +47,16 @@ pub(crate) enum Scope {
 
 pub(crate) struct Scanner {
     tree: Arc<Folder>,
+    only_folder: Option<&'static str>,
     /// A file changed since this Unix time may have changed again under the same stamp.
     settled_before: i64,
 }
 
 impl Scanner {
     /// `root` is canonical.
-    pub(crate) fn new(root: PathBuf) -> Self {
-        Self { tree: Arc::new(Folder { on_disk: root, ..Folder::default() }), settled_before: 0 }
+    pub(crate) fn new(root: PathBuf, only_folder: Option<&'static str>) -> Self {
+        let tree = Arc::new(Folder { on_disk: root, ..Folder::default() });
+        Self { tree, only_folder, settled_before: 0 }
     }
 
     /// The tree as it is now: the same `Arc` as last time, if nothing changed. Fails only if the
@@ -67,6 +69,7 @@ impl Scanner {
         };
         let mut walk = Walk {
             root: &self.tree.on_disk,
+            only_folder: self.only_folder,
             to_list: touched.iter().filter_map(|path: &&Path| path.parent()).collect(),
             touched,
             settled_before: self.settled_before,
@@ -83,6 +86,7 @@ impl Scanner {
 
 struct Walk<'a> {
     root: &'a Path,
+    only_folder: Option<&'a str>,
     touched: HashSet<&'a Path>,
     to_list: HashSet<&'a Path>,
     settled_before: i64,
@@ -229,10 +233,15 @@ impl Walk<'_> {
         {
             return known.clone();
         }
-        let content = paths::markdown_stem(path).map(|_| match Document::read(path, on_disk) {
-            Ok(document) => Ok(Arc::new(document)),
-            Err(error) => Err(Box::new(not_read(path, &error))),
-        });
+        let is_wanted =
+            self.only_folder.is_none_or(|it| paths::below(&fold(it), &fold(path)).is_some());
+        let content =
+            paths::markdown_stem(path).filter(|_| is_wanted).map(|_| {
+                match Document::read(path, on_disk) {
+                    Ok(document) => Ok(Arc::new(document)),
+                    Err(error) => Err(Box::new(not_read(path, &error))),
+                }
+            });
         let target = (real_path != path).then(|| real_path.into());
         let file = File { path: path.into(), target, stamp, content };
         known.filter(|known| ***known == file).cloned().unwrap_or_else(|| Arc::new(file))

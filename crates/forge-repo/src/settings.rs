@@ -26,6 +26,10 @@ pub struct RepoSettings {
 
     #[command(flatten)]
     pub typesense: TypesenseSettings,
+
+    /// If set, only this folder's files are read. The rest are listed, and can be included.
+    #[arg(skip)]
+    pub only_folder: Option<&'static str>,
 }
 
 const FETCH_SECONDS: NonZeroU64 = NonZeroU64::new(30).unwrap();
@@ -46,6 +50,7 @@ impl Default for RepoSettings {
             repo_fetch_seconds: FETCH_SECONDS,
             finished_phases: vec![FINISHED.into()],
             typesense: TypesenseSettings::default(),
+            only_folder: None,
         }
     }
 }

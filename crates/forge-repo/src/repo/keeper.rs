@@ -59,7 +59,7 @@ impl Keeper {
         settings: &RepoSettings,
     ) -> io::Result<Self> {
         let reader = Arc::new(Reader {
-            scanner: Mutex::new(Scanner::new(root.clone())),
+            scanner: Mutex::new(Scanner::new(root.clone(), settings.only_folder)),
             watcher: if clone.is_some() { Watcher::off() } else { Watcher::new() },
             finished_phases: settings.finished_phases.clone(),
         });

@@ -1,7 +1,7 @@
 //! The repo: its bots, their includes, its schedules, and the right to change it.
 
 use bot_engine::tools::writes_to_repo;
-use forge_repo::{Repo, RepoSettings};
+use forge_repo::{CONFIGS_FOLDER, Repo, RepoSettings};
 
 use super::report::Report;
 use super::runtimes::Roster;
@@ -11,7 +11,9 @@ pub(super) async fn open(report: &mut Report, settings: &RepoSettings) -> Option
     report.topic("Repo");
     let cure = "Set FORGE_REPO to a folder, or to a git URL with a token that may read it. \
         `orchestrator init DIR` writes a repo to start from.";
-    let repo = report.unless_failed(Repo::open(settings).await, cure)?;
+    // To read the rest of a large repo would take seconds.
+    let settings = RepoSettings { only_folder: Some(CONFIGS_FOLDER), ..settings.clone() };
+    let repo = report.unless_failed(Repo::open(&settings).await, cure)?;
     if repo.is_none() {
         report.note("FORGE_REPO is not set, so there are no schedules, and no bots of your own");
     }

@@ -3,13 +3,11 @@
 use std::collections::HashSet;
 
 use agent_tools::ToolError;
-use forge_repo::{AGENTS_FOLDER, SCHEDULES_FOLDER, Snapshot, fold};
+use forge_repo::{AGENTS_FOLDER, CONFIGS_FOLDER, SCHEDULES_FOLDER, Snapshot, fold};
 
 use super::ROUTING_TABLE;
 use super::footprint::{Footprint, rest_of};
 use crate::Bot;
-
-const CONFIGS_FOLDER: &str = "Forge/Configs";
 
 pub(super) fn check(
     snapshot: &Snapshot,

@@ -38,6 +38,7 @@ async fn each_broken_file_is_named() {
     for (path, text) in [
         ("Agents/A.md", "---\nhandle: a\n---\n<!-- include: Gone.md -->"),
         ("Agents/B.md", "---\nhandle: b\nstrategy: guess\n---\nWork."),
+        ("Agents/Sound.md", "---\nhandle: sound\n---\n<!-- include: Operations/README.md -->"),
         ("Schedules/C.md", "---\ncron: daily at noon\nbot: general/react\n---\nWork."),
         ("Schedules/D.md", "---\ncron: '0 * * * *'\nbot: forge/nobody\n---\nWork."),
     ] {

@@ -136,7 +136,7 @@ pub(super) async fn an_unseen_abort_is_told_from_an_unseen_finish(live: &mut Liv
         0 => call(request, "list_departments", &json!({})),
         _ => Reply::text("Half of").and_hang(),
     });
-    let cut = live.start(&task).await?;
+    let cut = live.spawn(&task, json!({ "mode": "disconnect", "max_retries": 1 })).await?;
 
     let account = &live.service_account;
     let status_shows = async |job: &Job, text: &str| {

@@ -33,7 +33,7 @@ impl Driver<'_> {
         let mut step: Vec<_> = meter.take().into_iter().map(charge).collect();
         step.extend(outcome.unwrap_or_else(|error| vec![result(Err(error))]));
         self.journal.record(step).await?;
-        self.follow_handover().await
+        self.follow_hand_off().await
     }
 
     /// Gives the step that records the call.

@@ -5,7 +5,7 @@
 
 mod calls;
 mod compaction;
-mod handover;
+mod hand_off;
 mod journal;
 mod live;
 

@@ -5,9 +5,11 @@ mod commands;
 mod fetch;
 mod knowledge;
 mod outside;
+mod page;
 mod process;
 mod repo;
 mod settings;
+mod warehouse;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,14 +17,15 @@ use std::time::Duration;
 use agent_tools::{Tool, ToolError, Toolbox};
 use forge_repo::{Repo, discovery_tools};
 use futures::FutureExt;
-use jobs_store::{JobId, Owner, Store, Warehouse};
+use jobs_store::{JobId, Owner, Store};
 use schemars::JsonSchema;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 pub use fetch::is_public;
 pub use knowledge::Compaction;
 use outside::OutsideServers;
+use page::Page;
 pub use repo::{Phase, ROUTING_TABLE, RoutingTable, WRITING_TOOLS, writes_to_repo};
 pub use settings::{ToolSettings, ToolSettingsError};
 
@@ -54,7 +57,7 @@ impl BotTools {
         let mut outside = OutsideServers::new(settings.read_servers()?, settings.mcp_deadline());
         let mut tools = knowledge::tools(knowledge, store, Box::new(move |job| spawn(job).boxed()));
         tools.push(fetch::tool(&settings.fetch_allowed_hosts)?);
-        tools.extend(settings.read_warehouse()?.map(warehouse_tool));
+        tools.extend(settings.read_warehouse()?.map(warehouse::tool));
         if let Some(repo) = repo {
             tools.extend(repo::tools(repo, store));
             tools.extend(commands::tool(repo, commands, settings));
@@ -106,38 +109,4 @@ where
 async fn owner_of(store: &Store, context: &ToolContext) -> Result<Owner, ToolError> {
     let owner = store.job_owner(&context.job_id).await.map_err(ToolError::new)?;
     owner.ok_or_else(|| ToolError::new("Your job no longer exists. Stop here."))
-}
-
-fn warehouse_tool(warehouse: Warehouse) -> Tool<ToolContext> {
-    #[derive(Deserialize, JsonSchema)]
-    struct Input {
-        /// One SELECT statement.
-        #[schemars(length(min = 1, max = 20_000))]
-        sql: String,
-    }
-    let description = "Runs one read-only PostgreSQL query on the data warehouse. \
-        information_schema.columns lists its tables.";
-    let query = |warehouse: Arc<Warehouse>, _, Input { sql }| async move {
-        warehouse.query(&sql).await.map_err(ToolError::new)
-    };
-    tool(&Arc::new(warehouse), "warehouse_query", description, query).read_only()
-}
-
-/// A stretch of a text that may be too long for one result.
-#[derive(Serialize)]
-struct Page {
-    text: String,
-    /// Where the rest begins, if there is more.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    next_offset: Option<usize>,
-}
-
-impl Page {
-    const BYTES: usize = 40_000;
-
-    fn of(text: &str, offset: Option<usize>) -> Self {
-        let start = text.floor_char_boundary(offset.unwrap_or(0));
-        let end = text.floor_char_boundary(start + Self::BYTES);
-        Self { text: text[start..end].to_owned(), next_offset: (end < text.len()).then_some(end) }
-    }
 }

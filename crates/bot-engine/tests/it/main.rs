@@ -5,7 +5,7 @@
 mod bot_tools;
 mod bots;
 mod compaction;
-mod handover;
+mod hand_off;
 mod model_client;
 mod rig;
 mod runs;

@@ -82,11 +82,11 @@ impl Driver<'_> {
             Entry::HandedOver { bot: bot.id.clone(), routed: true },
         ];
         self.journal.record(step).await?;
-        self.follow_handover().await
+        self.follow_hand_off().await
     }
 
     /// Takes up the bot that has the conversation, if that has changed.
-    pub(super) async fn follow_handover(&mut self) -> Result<(), Halt> {
+    pub(super) async fn follow_hand_off(&mut self) -> Result<(), Halt> {
         if self.bot.id != self.conversation().bot {
             self.bot = self.shared.bots().find(&self.conversation().bot)?;
             self.toolbelt = Toolbelt::new(&self.bot, &self.equipment.tools);

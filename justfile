@@ -22,6 +22,10 @@ chaos *arguments:
 fuzz factor="100":
     FUZZ_FACTOR={{ factor }} cargo test --workspace -- fuzz damaged
 
+# Check that the monitor's tests notice each small change to it; needs cargo-mutants
+mutants *arguments:
+    cargo mutants --package monitor-core --output target {{ arguments }}
+
 # Format the code
 fmt:
     cargo fmt --all

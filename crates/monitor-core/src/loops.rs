@@ -96,7 +96,7 @@ impl TextLoop {
 
     fn push(&mut self, now: Moment, byte: u8) {
         const SCRAMBLE: u64 = 0x9E37_79B9_7F4A_7C15;
-        let scrambled = (u64::from(byte) + 1).wrapping_mul(SCRAMBLE).rotate_left(29);
+        let scrambled = u64::from(byte).wrapping_mul(SCRAMBLE).rotate_left(29);
         self.window = (self.window << 1).wrapping_add(scrambled);
         let Some(anchor) = self.anchor else {
             self.anchor = Some(self.window);

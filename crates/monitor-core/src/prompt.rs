@@ -58,7 +58,7 @@ pub(crate) fn compose(
         listed.extend(mail.children.iter().filter(|child| child.detached));
     }
     listed.truncate(MAX_CHILDREN);
-    let ended = listed.iter().filter(|child| child.outcome.is_some() && !child.detached);
+    let ended = listed.iter().filter(|child| !child.detached);
     carried.children.extend(ended.map(|child| child.job_id.clone()));
     sections.push(results(&listed));
     sections.push(still_running(mail));

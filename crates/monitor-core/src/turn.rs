@@ -124,11 +124,9 @@ impl Turn {
     }
 
     pub(crate) fn append_words(&mut self, text: &str) {
-        if self.last_words.len() > TAIL_BYTES * 3 / 2 {
-            let kept = tail(&self.last_words, TAIL_BYTES).len();
-            self.last_words.drain(..self.last_words.len() - kept);
-        }
         self.last_words.push_str(tail(text, TAIL_BYTES));
+        let kept = tail(&self.last_words, TAIL_BYTES).len();
+        self.last_words.drain(..self.last_words.len() - kept);
     }
 
     pub(crate) fn replace_words(&mut self, text: &str) {

@@ -5,6 +5,19 @@ use std::time::Duration;
 use crate::job::*;
 
 #[test]
+fn a_moment_goes_back_no_further_than_the_epoch() {
+    let back = |seconds| Moment::from_unix_millis(5000).before(Duration::from_secs(seconds));
+    assert_eq!([2, 6].map(back).map(Moment::unix_millis), [3000, 0]);
+}
+
+#[test]
+fn no_clock_runs_before_an_attempt_has_begun() {
+    let queued = Monitor::idle(Policy::default(), Ledger::default());
+    assert_eq!((queued.activity(), queued.poll_timeout()), (Activity::Queued, None));
+    assert_eq!([&queued, &Job::plain().monitor].map(Monitor::has_begun), [false, true]);
+}
+
+#[test]
 fn silence_is_a_stall_at_its_limit_and_not_before() {
     let mut job = Job::plain();
     job.wait(100);

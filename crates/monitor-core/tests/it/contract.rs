@@ -44,6 +44,21 @@ fn required_tools_need_a_success_and_count_across_attempts() {
     assert_eq!(job.finish("Done."), COMPLETE);
 }
 
+#[test]
+fn a_routed_job_must_also_call_its_agents_tools() {
+    let mut job = Job::new(requiring(&["save"]));
+    let required_tools = ["save".to_owned(), "publish".to_owned()].into();
+    let work = Work { answer: "Done.".into(), required_tools, ..Work::default() };
+    let routed = Outcome { ending: Ending::Finished, work, stored: true };
+    job.call("save", "ok");
+    assert_eq!(job.conclude(&routed), again(Thread::Continue));
+    assert_eq!(job.why().1, "required_tools: save, publish");
+
+    assert!(job.begin().starts_with("You must call publish before"));
+    job.call("publish", "ok");
+    assert_eq!(job.conclude(&routed), COMPLETE);
+}
+
 fn with_schema(schema: Value) -> Job {
     Job::new(Policy {
         result_schema: Some(ResultSchema::new(schema).unwrap()),

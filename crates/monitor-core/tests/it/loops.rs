@@ -47,6 +47,23 @@ fn polls_that_change_or_wait_are_left_alone() {
 }
 
 #[test]
+fn a_wait_among_the_calls_starts_the_count_again() {
+    let waits: [fn(&mut Job); 2] = [
+        |job| job.call("check_job", r#"{"job_id": "agt_2", "status": "running"}"#),
+        |job| _ = job.wait(30),
+    ];
+    for wait in waits {
+        let stopped = calls_until_stopped(Job::plain(), |job, number| {
+            job.call("poll", "same");
+            if number % 4 == 0 {
+                wait(job);
+            }
+        });
+        assert_eq!(stopped, None);
+    }
+}
+
+#[test]
 fn forges_own_waits_are_left_alone_unless_the_agent_ignores_their_answer() {
     let stopped = |tool: &str, output: &str| {
         calls_until_stopped(Job::plain(), |job, _| job.call(tool, output))
@@ -94,6 +111,7 @@ fn prose(words: usize) -> String {
 fn text_that_repeats_is_a_loop_whatever_its_period_and_whatever_came_before() {
     for phrase in [
         "a".into(),
+        "\0".into(),
         "I am sorry. ".into(),
         prose(40),
         prose(600),
@@ -115,6 +133,12 @@ fn text_that_only_looks_alike_is_no_loop() {
     let table: String = (1000..2000).map(|row| format!("| {row} | {rule} |\n")).collect();
     assert_eq!(bytes_until_stopped(&table), None);
     assert_eq!(bytes_until_stopped(&prose(4900)), None);
+
+    // Whatever they repeat lies right before and after the one part that differs.
+    for rule in ["-".repeat(300), prose(200)] {
+        let pages: String = (100..300).map(|page| format!("{rule}{page}")).collect();
+        assert_eq!(bytes_until_stopped(&pages), None);
+    }
 }
 
 #[test]

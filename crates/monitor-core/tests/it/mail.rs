@@ -71,6 +71,15 @@ fn a_wake_up_that_led_nowhere_is_sent_again_and_a_fresh_attempt_hears_everything
 }
 
 #[test]
+fn a_detached_childs_result_in_a_brief_does_not_count_as_heard() {
+    let mut job = Job::plain();
+    job.mail.children = vec![Child { detached: true, ..child("agt_2", Some("42")) }];
+    job.abort();
+    assert!(job.begin().contains("agt_2 (Helper) completed: 42"));
+    assert_eq!(job.ledger().heard_children().count(), 0);
+}
+
+#[test]
 fn wake_ups_are_bounded_and_leave_the_rest_for_the_next() {
     let mut job = Job::plain();
     job.mail.children =

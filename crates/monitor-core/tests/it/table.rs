@@ -163,10 +163,18 @@ fn the_last_retry_ends_in_giving_up() {
         Decision::Fail { blocker, gave_up: true }
     );
     assert_eq!((job.why().0, job.why().1), (Rule::RetriesSpent, "max_retries: 1"));
+    assert_eq!(job.why().3.to_string(), "failed the job");
     assert_eq!(
         job.steps(),
         ["attempt_started", "answer", "intervention", "intervention", "failed"]
     );
+}
+
+#[test]
+fn a_job_that_may_not_retry_fails_with_what_was_seen() {
+    let mut job = Job::new(Policy { max_retries: 0, ..Policy::default() });
+    let blocker = "It broke. (no retry was allowed)".to_owned();
+    assert_eq!(job.fail(FaultKind::Error), Decision::Fail { blocker, gave_up: true });
 }
 
 #[test]
@@ -237,11 +245,36 @@ fn usage_adds_up_across_attempts_and_is_estimated_where_none_is_reported() {
     job.begin();
     job.see(RunEvent::Reasoning("x".repeat(400)));
     assert_eq!(job.ledger().usage().total_tokens(), 45 + 5 + 100);
+    assert_eq!(job.ledger().earlier_usage().total_tokens(), 45);
     job.call("read", &"x".repeat(401));
     assert_eq!(
         job.ledger().usage(),
         Usage { input_tokens: 135, output_tokens: 115, model_calls: 2, estimated: true }
     );
+}
+
+#[test]
+fn reported_usage_replaces_the_estimate_and_says_itself_whether_it_is_a_step() {
+    let mut job = Job::plain();
+    job.say(&"x".repeat(400));
+    job.spend(10, 5);
+    let usage = Usage { input_tokens: 7, ..Usage::default() };
+    job.see(RunEvent::ModelCall { model: "embedder".into(), usage });
+    assert_eq!(
+        job.ledger().usage(),
+        Usage { input_tokens: 17, output_tokens: 5, model_calls: 1, estimated: false }
+    );
+}
+
+#[test]
+fn the_journal_keeps_16_kib_of_a_text() {
+    let whole = "x".repeat(16_384);
+    for (sent, kept) in [(whole.clone(), whole.clone()), (format!("{whole}y"), format!("{whole}…"))]
+    {
+        let mut job = Job::plain();
+        job.see(RunEvent::Note { label: "plan".into(), text: sent });
+        assert_eq!(job.monitor.journal()[1].step, Step::Note { label: "plan".into(), text: kept });
+    }
 }
 
 #[test]

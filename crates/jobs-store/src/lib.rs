@@ -66,7 +66,7 @@ pub use login::LockedLogin;
 pub use mail::{ApprovalAnswer, Letter, Mailbox, Posting};
 pub use outbox::{Backlog, Content, Destination, JobEnd, Parcel, PendingDelivery};
 pub use overview::{RuntimeLoad, Tally};
-pub use presence::Presence;
+pub use presence::{Presence, RollCall};
 pub use prune::Pruned;
 pub use runtime::{Advertisement, LearnedLimit, RuntimeRecord};
 pub use schedule::{

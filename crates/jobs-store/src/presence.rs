@@ -19,6 +19,12 @@ pub struct Presence {
     connection: PgConnection,
 }
 
+pub struct RollCall {
+    /// The replicas whose connection is missing or whose lease has ended.
+    pub absentees: Vec<ReplicaId>,
+    pub any_job_runs: bool,
+}
+
 impl Store {
     pub async fn open_presence(&self) -> Result<Presence> {
         Ok(Presence { connection: self.dedicated_connection().await? })
@@ -79,23 +85,29 @@ impl Presence {
         Ok(within(DEADLINE, query.execute(&mut self.connection)).await?.rows_affected() == 1)
     }
 
-    /// The replicas whose connection is missing or whose lease has ended, but for those that have
-    /// had less than `grace` to come back since Postgres started.
-    pub async fn absentees(&mut self, grace: Duration) -> Result<Vec<ReplicaId>> {
+    /// Replicas that have had less than `grace` to come back since Postgres started are not missed.
+    pub async fn call_roll(&mut self, grace: Duration) -> Result<RollCall> {
         let query = sqlx::query!(
-            r#"SELECT "id" FROM "Replica"
-            WHERE "retiredAt" IS NULL
-                AND ("seenAt" > pg_postmaster_start_time()
-                    OR now() > pg_postmaster_start_time() + make_interval(secs => $2))
-                AND ("leaseUntil" < now() OR "id" NOT IN (
-                    SELECT objid::bigint FROM pg_locks
-                    WHERE locktype = 'advisory' AND classid::bigint = $1 AND objsubid = 2
-                        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-                ))"#,
+            r#"SELECT ARRAY(
+                SELECT "id" FROM "Replica"
+                WHERE "retiredAt" IS NULL
+                    AND ("seenAt" > pg_postmaster_start_time()
+                        OR now() > pg_postmaster_start_time() + make_interval(secs => $2))
+                    AND ("leaseUntil" < now() OR "id" NOT IN (
+                        SELECT objid::bigint FROM pg_locks
+                        WHERE locktype = 'advisory' AND classid::bigint = $1 AND objsubid = 2
+                            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+                    ))
+            ) AS "absentees!", (
+                SELECT "conversationId" FROM "AgentJob" WHERE "status" = 'running' ORDER BY 1 LIMIT 1
+            ) IS NOT NULL AS "any_job_runs!""#,
             i64::from(LOCK_CLASS),
             grace.as_secs_f64(),
         )
-        .map(|row| ReplicaId(row.id));
-        within(DEADLINE, query.fetch_all(&mut self.connection)).await
+        .map(|row| RollCall {
+            absentees: row.absentees.into_iter().map(ReplicaId).collect(),
+            any_job_runs: row.any_job_runs,
+        });
+        within(DEADLINE, query.fetch_one(&mut self.connection)).await
     }
 }

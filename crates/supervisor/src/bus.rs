@@ -79,6 +79,12 @@ impl Bus {
         self.any_change.subscribe()
     }
 
+    /// For when a hint may have been missed.
+    pub(crate) fn wake_loops(&self) {
+        self.any_change.send_replace(());
+        self.work.notify_one();
+    }
+
     fn announce(&self, job: &JobId, is_settled: bool) {
         if let Some(followers) = self.followed.lock().get(job) {
             followers.send_modify(|settled| *settled += u32::from(is_settled));
@@ -194,5 +200,6 @@ pub(crate) async fn listen(supervisor: Supervisor) {
                 words.filter_map(Hint::decode).for_each(|hint| supervisor.deliver(&hint));
             }
         }
+        supervisor.bus.wake_loops();
     }
 }

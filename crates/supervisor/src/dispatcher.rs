@@ -14,6 +14,7 @@ use crate::tenure::Tenure;
 /// Slots cool down, allowances return and back-offs end with no event to announce it.
 const BUSY_INTERVAL: Duration = Duration::from_millis(100);
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+const RESTING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(crate) async fn run(supervisor: Supervisor) {
     while let Some(tenure) = supervisor.tenure() {
@@ -25,7 +26,7 @@ pub(crate) async fn run(supervisor: Supervisor) {
 /// Returns how long the next pass can wait.
 async fn pass(supervisor: &Supervisor, tenure: &Arc<Tenure>) -> Result<Duration> {
     let serves = supervisor.catalog.served();
-    let mut pause = IDLE_INTERVAL;
+    let mut pause = if supervisor.is_at_rest() { RESTING_INTERVAL } else { IDLE_INTERVAL };
 
     for claim in supervisor.store.claim_unwatched(tenure.id, &serves).await? {
         supervisor.watch(tenure, claim, Instant::now());

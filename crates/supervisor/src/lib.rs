@@ -21,6 +21,7 @@ mod observer;
 mod order;
 mod presence;
 mod report;
+mod rest;
 mod settings;
 mod spawn;
 mod spec;

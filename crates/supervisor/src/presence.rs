@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jobs_store::{Advertisement, Presence, ReplicaId, Result};
+use jobs_store::{Advertisement, Presence, ReplicaId, Result, RollCall};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Supervisor;
@@ -18,6 +18,8 @@ use crate::supervisor::log_failure;
 use crate::tenure::Tenure;
 
 const ROLL_CALL_INTERVAL: Duration = Duration::from_millis(250);
+/// Within [`OUTAGE_GRACE`], so that a replica at rest is back in time too.
+const RESTING_INTERVAL: Duration = Duration::from_secs(3);
 /// Long enough for a live replica to notice that its connection is gone, and make another.
 const MISSING_FOR: Duration = Duration::from_millis(700);
 /// After an outage every replica looks dead until it has reconnected.
@@ -82,7 +84,7 @@ async fn attend(supervisor: &Supervisor) -> Result<Infallible> {
         }
     };
 
-    let mut roll = Roll::default();
+    let (mut roll, mut pace) = (Roll::default(), supervisor.pace());
     let mut renewed = None::<(Instant, Arc<[String]>)>;
     loop {
         let serves = supervisor.catalog.served();
@@ -104,12 +106,14 @@ async fn attend(supervisor: &Supervisor) -> Result<Infallible> {
             }
         }
 
-        let gone = roll.call(&mut presence, tenure.id).await?;
+        let RollCall { absentees, any_job_runs } = presence.call_roll(OUTAGE_GRACE).await?;
+        supervisor.set_at_rest(absentees.is_empty() && !any_job_runs);
+        let gone = roll.gone(absentees, tenure.id);
         if !gone.is_empty() && Instant::now() >= judges_from {
             // Not awaited here: a slow pool must not cost this replica its own lease.
             supervisor.spawn_loop(retire(supervisor.clone(), gone));
         }
-        sleep(ROLL_CALL_INTERVAL).await;
+        pace.pause(ROLL_CALL_INTERVAL, RESTING_INTERVAL.min(lease / 5)).await;
     }
 }
 
@@ -154,12 +158,11 @@ struct Roll(HashMap<ReplicaId, Instant>);
 impl Roll {
     /// The replicas that are gone. Even an ended lease must stay so for a moment: if it was
     /// Postgres that stood still, every lease has ended, and the living are about to renew theirs.
-    async fn call(&mut self, presence: &mut Presence, own: ReplicaId) -> Result<Vec<ReplicaId>> {
-        let absentees = presence.absentees(OUTAGE_GRACE).await?;
+    fn gone(&mut self, absentees: Vec<ReplicaId>, own: ReplicaId) -> Vec<ReplicaId> {
         self.0.retain(|id, _| absentees.contains(id));
         let others = absentees.into_iter().filter(|id| *id != own);
         let gone = others
             .filter(|id| self.0.entry(*id).or_insert_with(Instant::now).elapsed() >= MISSING_FOR);
-        Ok(gone.collect())
+        gone.collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::ops::Deref;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -49,6 +50,7 @@ pub struct Shared {
     pub(crate) link_signer: OnceLock<LinkSigner>,
     pub(crate) observers: parking_lot::RwLock<Vec<Box<dyn Observer>>>,
     pub(crate) standing: watch::Sender<Standing>,
+    pub(crate) at_rest: AtomicBool,
     /// Lines up this process's aborts, so that only one of them at a time asks for the turn.
     pub(crate) abort_line: Mutex<()>,
     pub(crate) spending_turns: Arc<Semaphore>,
@@ -91,6 +93,7 @@ impl Supervisor {
             link_signer: OnceLock::new(),
             observers: Default::default(),
             standing: watch::Sender::new(Standing::default()),
+            at_rest: AtomicBool::new(false),
             abort_line: Mutex::default(),
             spending_turns: Arc::new(Semaphore::new(spending::MAX_CALLS_AT_ONCE)),
             tasks: TaskTracker::new(),

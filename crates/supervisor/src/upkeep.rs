@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use jobs_store::{Destination, Fence, Hindrance, HindranceKind, NewTodo, Result, ResultPage};
-use tokio::time::sleep;
 
 use crate::Supervisor;
 use crate::bus::Hint;
@@ -13,15 +12,16 @@ use crate::supervisor::log_failure;
 use crate::tenure::Tenure;
 
 const INTERVAL: Duration = Duration::from_secs(2);
+const RESTING_INTERVAL: Duration = Duration::from_secs(30);
 /// Stock LibreChat bans at 20.
 const ALARMING_VIOLATIONS: i32 = 10;
 
 pub(crate) async fn run(supervisor: Supervisor) {
-    let mut unwatched = HashSet::new();
+    let (mut unwatched, mut pace) = (HashSet::new(), supervisor.pace());
     while let Some(tenure) = supervisor.tenure() {
         log_failure("reconcile jobs", reconcile(&supervisor, &tenure, &mut unwatched).await);
         log_failure("raise todos", tell_people(&supervisor).await);
-        sleep(INTERVAL).await;
+        pace.pause(INTERVAL, RESTING_INTERVAL.min(supervisor.patience())).await;
     }
 }
 

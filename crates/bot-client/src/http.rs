@@ -1,12 +1,12 @@
 //! Requests to a remote runtime, each with a deadline, and whether one that failed was sent.
 
-use std::error::Error as _;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{io, iter};
 
 use bytes::Bytes;
+use http_kit::{BodyError, is_http, read_body, root_cause};
 use monitor_core::{Fault, FaultKind};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Body, RequestBuilder, Response, StatusCode, redirect};
@@ -64,7 +64,7 @@ impl Peer {
         agent: &str,
     ) -> Result<(reqwest::Client, String), Fault> {
         let is_plain = url.username().is_empty() && url.password().is_none();
-        if !is_plain || !matches!(url.scheme(), "http" | "https") {
+        if !is_plain || !is_http(url) {
             return Err(permanent(format!(
                 "{} must begin with http:// or https:// and hold no user or password",
                 self.variable
@@ -76,32 +76,29 @@ impl Peer {
             .pool_idle_timeout(IDLE_TIMEOUT)
             .redirect(redirect::Policy::none())
             .build()
-            .map_err(|error| permanent(format!("cannot set up HTTP: {}", root_cause(&error))))?;
+            .map_err(|error| permanent(format!("cannot set up HTTP: {}", root_cause(error))))?;
         Ok((client, url.origin().ascii_serialization() + url.path().trim_end_matches('/')))
     }
 
     /// Waits for the head of the reply.
     pub(crate) async fn send(self, request: RequestBuilder) -> Result<Response, Error> {
-        self.in_time(request.send()).await?.map_err(|error| self.failure(&error))
+        self.in_time(request.send()).await?.map_err(|error| self.failure(error))
     }
 
-    pub(crate) async fn read(self, mut response: Response) -> Result<Reply, Error> {
+    pub(crate) async fn read(self, response: Response) -> Result<Reply, Error> {
         let retry_after = response.headers().get(RETRY_AFTER);
         let retry_after = retry_after.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-        let mut body = Vec::new();
-        self.in_time(async {
-            while let Some(chunk) = response.chunk().await.map_err(|error| self.failure(&error))? {
-                if body.len() + chunk.len() > MAX_REPLY_BYTES {
-                    let message = format!("{} sent over {} MiB", self.name, MAX_REPLY_BYTES >> 20);
-                    return Err(Error::ReplyLost(Fault::new(FaultKind::Error, message)));
-                }
-                body.extend_from_slice(&chunk);
+        let status = response.status();
+        let body = self.in_time(read_body(response, MAX_REPLY_BYTES)).await?;
+        let body = body.map_err(|error| match error {
+            BodyError::Broken(error) => self.failure(error),
+            BodyError::TooLarge => {
+                let message = format!("{} sent over {} MiB", self.name, MAX_REPLY_BYTES >> 20);
+                Error::ReplyLost(Fault::new(FaultKind::Error, message))
             }
-            Ok(())
-        })
-        .await??;
+        })?;
         Ok(Reply {
-            status: response.status(),
+            status,
             retry_after: retry_after.map(Duration::from_secs),
             body: String::from_utf8_lossy(&body).into_owned(),
         })
@@ -114,18 +111,15 @@ impl Peer {
         })
     }
 
-    fn failure(self, error: &reqwest::Error) -> Error {
+    fn failure(self, error: reqwest::Error) -> Error {
+        let is_unsent = error.is_connect() || error.is_builder();
         let (Self { name, variable }, cause) = (self, root_cause(error));
-        if error.is_connect() || error.is_builder() {
+        if is_unsent {
             Error::NotSent(unavailable(format!("cannot reach {name} at {variable}: {cause}")))
         } else {
             Error::ReplyLost(unavailable(format!("the connection to {name} broke: {cause}")))
         }
     }
-}
-
-fn root_cause(error: &reqwest::Error) -> String {
-    iter::successors(error.source(), |&cause| cause.source()).last().unwrap_or(error).to_string()
 }
 
 /// A JSON body that is withheld after a given time. The time is checked as the body is written,

@@ -1,15 +1,19 @@
 //! Calls that come together share one statement and one commit.
 //!
 //! Most of what a short job costs Postgres is setting its statements up, not the rows that they
-//! touch. A call that comes alone goes at once.
+//! touch. A call that comes alone goes at once. While calls keep coming, their queue keeps its
+//! connection: the pool would ping it after each, and hand out the one that has been idle longest.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sqlx::PgConnection;
-use tokio::sync::oneshot;
+use sqlx::pool::PoolConnection;
+use sqlx::{PgConnection, Postgres};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{sleep, timeout};
 
+use crate::store::TRUSTED_IDLE;
 use crate::{Error, Result, Store};
 
 pub(crate) const MAX_ROWS: usize = 32;
@@ -37,12 +41,15 @@ pub(crate) trait Row: Sized + Send + Sync + 'static {
 type Reply<R> = oneshot::Sender<Result<Option<<R as Row>::Answer>>>;
 type Waiting<R> = Vec<(R, Reply<R>)>;
 
-/// `None` while no task is working it off.
-pub(crate) struct Queue<R: Row>(Mutex<Option<Waiting<R>>>);
+pub(crate) struct Queue<R: Row> {
+    /// `None` while no task is working it off.
+    waiting: Mutex<Option<Waiting<R>>>,
+    arrived: Notify,
+}
 
 impl<R: Row> Default for Queue<R> {
     fn default() -> Self {
-        Self(Mutex::new(None))
+        Self { waiting: Mutex::new(None), arrived: Notify::new() }
     }
 }
 
@@ -57,15 +64,17 @@ impl<R: Row> Queue<R> {
             tokio::spawn(Arc::clone(self).work_off(store.clone()));
             Vec::new()
         };
-        self.0.lock().get_or_insert_with(start_work).push((row, reply));
+        self.waiting.lock().get_or_insert_with(start_work).push((row, reply));
+        self.arrived.notify_one();
         answer.await.unwrap_or_else(|_| Err(Error::Unavailable("the process is stopping".into())))
     }
 
-    /// Ends by itself when the queue is empty.
+    /// Ends by itself once the queue has been empty for a moment.
     async fn work_off(self: Arc<Self>, store: Store) {
-        while let Some(batch) = self.take() {
+        let mut held = None;
+        while let Some(batch) = self.next_batch(&store).await {
             let (rows, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-            match run(&store, &rows).await {
+            match run(&store, &mut held, &rows).await {
                 Ok(answers) => replies
                     .into_iter()
                     .zip(answers)
@@ -73,36 +82,56 @@ impl<R: Row> Queue<R> {
                 // One bad row must not fail the others.
                 Err(Error::Refused(_)) if rows.len() > 1 => {
                     for (row, reply) in rows.chunks(1).zip(replies) {
-                        drop(reply.send(
-                            run(&store, row).await.map(|mut answers| answers.pop().flatten()),
-                        ));
+                        let answers = run(&store, &mut held, row).await;
+                        drop(reply.send(answers.map(|mut answers| answers.pop().flatten())));
                     }
                 }
                 Err(error) => self.fail_all(replies, &error),
             }
             if rows.len() > 1 {
-                tokio::time::sleep(LINGER).await;
+                sleep(LINGER).await;
             }
         }
     }
 
-    fn take(&self) -> Option<Waiting<R>> {
-        let mut queue = self.0.lock();
+    async fn next_batch(&self, store: &Store) -> Option<Waiting<R>> {
+        let arrival = async {
+            while self.waiting.lock().as_ref().is_some_and(Vec::is_empty) {
+                self.arrived.notified().await;
+            }
+        };
+        let _ = timeout(TRUSTED_IDLE, store.pool.close_event().do_until(arrival)).await;
+
+        let mut queue = self.waiting.lock();
         queue.take_if(|waiting| waiting.is_empty());
         queue.as_mut().map(|waiting| waiting.drain(..waiting.len().min(MAX_ROWS)).collect())
     }
 
     /// In an outage those who are queued are told too, and do not each wait out a deadline in turn.
     fn fail_all(&self, mut replies: Vec<Reply<R>>, error: &Error) {
-        if let (Error::Unavailable(_), Some(waiting)) = (error, self.0.lock().as_mut()) {
+        if let (Error::Unavailable(_), Some(waiting)) = (error, self.waiting.lock().as_mut()) {
             replies.extend(waiting.drain(..).map(|(_, reply)| reply));
         }
         replies.into_iter().for_each(|reply| drop(reply.send(Err(error.clone()))));
     }
 }
 
-async fn run<R: Row>(store: &Store, rows: &[R]) -> Result<Vec<Option<R::Answer>>> {
-    store.bounded(async { R::run(&mut *store.pool.acquire().await?, rows).await }).await
+/// Leaves its connection in `held`, unless it fails.
+async fn run<R: Row>(
+    store: &Store,
+    held: &mut Option<PoolConnection<Postgres>>,
+    rows: &[R],
+) -> Result<Vec<Option<R::Answer>>> {
+    let call = async {
+        let mut connection = match held.take() {
+            Some(connection) => connection,
+            None => Box::pin(store.pool.acquire()).await?,
+        };
+        let answers = R::run(&mut connection, rows).await?;
+        *held = Some(connection);
+        Ok(answers)
+    };
+    store.bounded(call).await
 }
 
 /// A JSON array of these JSON objects, for `jsonb_to_recordset`.

@@ -1,7 +1,6 @@
 //! The connection pool, and what every query shares: a deadline and storable values.
 
 use std::borrow::Cow;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,7 +20,7 @@ pub(crate) const POOL_SIZE: u32 = 10;
 const ACQUIRE_DEADLINE: Duration = Duration::from_secs(5);
 const CALL_DEADLINE: Duration = Duration::from_secs(15);
 /// A connection idle for longer may have died with a restart of Postgres, so it is tested first.
-const TRUSTED_IDLE: Duration = Duration::from_millis(500);
+pub(crate) const TRUSTED_IDLE: Duration = Duration::from_millis(500);
 
 /// A frozen process must not keep its locks. Each statement is planned once, perhaps while the
 /// tables are still small, so the planner is held to plain index scans: those stay quick as the
@@ -98,7 +97,7 @@ impl Store {
     }
 
     pub(crate) async fn dedicated_connection(&self) -> Result<PgConnection> {
-        within(Duration::from_secs(3), self.pool.connect_options().connect()).await
+        within(Duration::from_secs(3), Box::pin(self.pool.connect_options().connect())).await
     }
 
     /// A transaction for a query with optional filters, whose best index depends on its values.
@@ -109,16 +108,19 @@ impl Store {
     }
 
     /// Every use of the pool goes through here, since a dead link gives no error by itself.
-    pub(crate) async fn bounded<T>(
+    /// The call is boxed: sqlx's futures are large, and each caller's would hold a copy.
+    pub(crate) fn bounded<T>(
         &self,
         call: impl Future<Output = sqlx::Result<T>>,
-    ) -> Result<T> {
-        let mut call = pin!(call);
-        match tokio::time::timeout(CALL_DEADLINE, &mut call).await {
-            Ok(result) => Ok(result?),
-            Err(_) => {
-                *self.last_timeout.lock() = Some(Instant::now());
-                Err(no_answer(CALL_DEADLINE))
+    ) -> impl Future<Output = Result<T>> {
+        let mut call = Box::pin(call);
+        async move {
+            match tokio::time::timeout(CALL_DEADLINE, &mut call).await {
+                Ok(result) => Ok(result?),
+                Err(_) => {
+                    *self.last_timeout.lock() = Some(Instant::now());
+                    Err(no_answer(CALL_DEADLINE))
+                }
             }
         }
     }

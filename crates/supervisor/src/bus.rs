@@ -2,6 +2,7 @@
 //! Whatever a hint announces is in Postgres already, and is polled for as well.
 
 use std::collections::{HashMap, HashSet};
+use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,8 @@ use crate::supervisor::log_failure;
 
 const MAX_UNSENT: usize = 16 * 1024;
 const HINTS_PER_PAYLOAD: usize = 200;
+/// A batch waits this long, so that it does not compete with the work that its first hint wakes here.
+const SEND_DELAY: Duration = Duration::from_millis(2);
 /// The time between two batches while hints keep coming.
 const SEND_INTERVAL: Duration = Duration::from_millis(25);
 /// How many pauses a quiet spell makes up for, so that an order and its result cross at once.
@@ -174,11 +177,10 @@ impl Hint {
 
 pub(crate) async fn send(supervisor: Supervisor, mut unsent: mpsc::Receiver<Hint>) {
     let mut paid_until = Instant::now();
-    loop {
-        let mut batch = Vec::new();
-        unsent.recv_many(&mut batch, MAX_UNSENT).await;
-        let words: Vec<_> =
-            batch.iter().collect::<HashSet<_>>().into_iter().map(Hint::encode).collect();
+    while let Some(first) = unsent.recv().await {
+        sleep(SEND_DELAY).await;
+        let batch: HashSet<_> = iter::successors(Some(first), |_| unsent.try_recv().ok()).collect();
+        let words: Vec<_> = batch.iter().map(Hint::encode).collect();
         let payload = |words: &[String]| format!("{} {}", supervisor.bus.origin, words.join(" "));
         let payloads: Vec<_> = words.chunks(HINTS_PER_PAYLOAD).map(payload).collect();
         log_failure("send hints", supervisor.store.send_hints(&payloads).await);

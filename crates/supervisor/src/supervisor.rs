@@ -112,7 +112,7 @@ impl Supervisor {
 
     /// Runs `work` from when the database is first reached until the supervisor stops.
     pub fn spawn_loop(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let mut standing = self.standing.subscribe();
+        let (mut standing, work) = (self.standing.subscribe(), Box::pin(work));
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(async move {
             if standing.wait_for(|standing| standing.tenure.is_some()).await.is_ok() {
                 work.await;

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bot_client::{Capabilities, Run, Runtime};
-use jobs_store::{Checkpoint, Claim, Fence, Mailbox, PlannedAttempt, Stage};
+use jobs_store::{Checkpoint, Claim, Fence, Labels, Mailbox, PlannedAttempt, Stage};
 use monitor_core::{Ending, Ledger, Monitor, Outcome, Policy};
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
@@ -54,79 +54,88 @@ struct Target {
 impl Supervisor {
     /// `send_by` matters only for a claim whose start is yet to be sent.
     pub(crate) fn watch(&self, tenure: &Arc<Tenure>, claim: Claim, send_by: Instant) {
-        let (fence, bell) = (claim.fence.clone(), Arc::new(Bell::default()));
+        let Claim { fence, has_parent, labels, spec, ledger, signals, attempt, stage, .. } = claim;
+        let record = read_record(&spec, &ledger);
+        let unreadable = record.as_ref().err().cloned();
+        let (spec, ledger) = record.unwrap_or_default();
+        let target =
+            self.runtime(&attempt.runtime).map(|runtime| Target::new(runtime, &fence, &attempt));
+        let bell = Arc::new(Bell::default());
+        let mut watch = Watch {
+            supervisor: self.clone(),
+            fence: fence.clone(),
+            bell: Arc::clone(&bell),
+            has_parent,
+            announced_approval: ledger.pending_approval().map(|approval| approval.id.clone()),
+            monitor: Monitor::idle(spec.policy.clone(), ledger),
+            spec,
+            attempt,
+            mailbox: Mailbox::default(),
+            unreadable,
+        };
+
         let span = tracing::info_span!("job", job.id = %fence.job);
-        let watch = run(self.clone(), Arc::clone(&bell), claim, send_by);
-        tenure.launch(&self.tasks, fence, bell, watch.instrument(span));
+        let work = async move {
+            let ran = watch.run(target.as_ref(), stage, labels, signals > 0, send_by).await;
+            if let Err(Released) = ran {
+                tracing::debug!("let go of the job");
+            }
+        };
+        tenure.launch(&self.tasks, fence, bell, work.instrument(span));
     }
 }
 
-async fn run(supervisor: Supervisor, bell: Arc<Bell>, claim: Claim, send_by: Instant) {
-    let Claim { fence, has_parent, labels, spec, ledger, signals, attempt, stage, .. } = claim;
-    let (unreadable, (spec, ledger)) = match read_record(spec, ledger) {
-        Ok(record) => (None, record),
-        Err(error) => (
-            Some(format!("Forge cannot read its own record of this job: {error}")),
-            Default::default(),
-        ),
-    };
-    let target = supervisor.runtime(&attempt.runtime).map(|runtime| Target {
-        runtime: Arc::clone(runtime),
-        capabilities: runtime.capabilities(),
-        run: Run {
+fn read_record(spec: &str, ledger: &str) -> Result<(Spec, Ledger), String> {
+    let record =
+        serde_json::from_str(spec).and_then(|spec| Ok((spec, serde_json::from_str(ledger)?)));
+    record.map_err(|error| format!("Forge cannot read its own record of this job: {error}"))
+}
+
+impl Target {
+    fn new(runtime: &Arc<dyn Runtime>, fence: &Fence, attempt: &PlannedAttempt) -> Self {
+        let run = Run {
             job_id: fence.job.to_string(),
             epoch: fence.epoch,
             conversation_id: attempt.conversation_id,
             parent_id: attempt.parent_id,
             request_id: attempt.request_id,
             response_id: attempt.response_id,
-        },
-    });
-    let mut watch = Watch {
-        supervisor,
-        fence,
-        bell,
-        has_parent,
-        announced_approval: ledger.pending_approval().map(|approval| approval.id.clone()),
-        monitor: Monitor::idle(spec.policy.clone(), ledger),
-        spec,
-        attempt,
-        mailbox: Mailbox::default(),
-        unreadable,
-    };
+        };
+        Self { runtime: Arc::clone(runtime), capabilities: runtime.capabilities(), run }
+    }
+}
 
-    // The steps that come once are boxed, so that a watch is small for the hours in between.
-    let attempt = async {
-        if signals > 0 {
-            watch.read_mail().await?;
+impl Watch {
+    /// The steps that come once are boxed, so that a watch is small for the hours in between.
+    async fn run(
+        &mut self,
+        target: Option<&Target>,
+        stage: Stage,
+        labels: Labels,
+        has_mail: bool,
+        send_by: Instant,
+    ) -> Result<(), Released> {
+        if has_mail {
+            self.read_mail().await?;
         }
-        let outcome = match (stage, &target) {
+        let outcome = match (stage, target) {
             (Stage::ToStart { task }, Some(target)) => {
-                match Box::pin(watch.start(target, task, labels, send_by)).await? {
-                    ControlFlow::Continue(start) => watch.follow(target, start).await?,
+                match Box::pin(self.start(target, task, labels, send_by)).await? {
+                    ControlFlow::Continue(start) => self.follow(target, start).await?,
                     ControlFlow::Break(ending) => Outcome::bare(ending),
                 }
             }
             (Stage::UnderWay { age, send_window_left }, Some(target)) => {
-                watch.adopt(target, age);
+                self.adopt(target, age);
                 let sendable_until = Instant::now() + send_window_left;
-                watch.follow(target, Start::Uncertain { sendable_until }).await?
+                self.follow(target, Start::Uncertain { sendable_until }).await?
             }
             // Only a job that is to stop with no run is claimed without its runtime.
             _ => Outcome::bare(Ending::Aborted),
         };
-        Box::pin(watch.conclude(outcome)).await
-    };
-    if let Err(Released) = attempt.await {
-        tracing::debug!("let go of the job");
+        Box::pin(self.conclude(outcome)).await
     }
-}
 
-fn read_record(spec: String, ledger: String) -> serde_json::Result<(Spec, Ledger)> {
-    Ok((serde_json::from_str(&spec)?, serde_json::from_str(&ledger)?))
-}
-
-impl Watch {
     fn adopt(&mut self, target: &Target, age: Duration) {
         tracing::info!("adopted");
         self.supervisor.tell_observers(|observer| observer.adopted(&self.attempt.runtime));
@@ -158,11 +167,8 @@ impl Watch {
         if pending.map(|approval| &approval.id) != self.announced_approval.as_ref() {
             let todo =
                 pending.map(|approval| (approval.id.as_str(), approval.description.as_str()));
-            if log_failure(
-                "raise a todo",
-                Box::pin(store.set_approval_todo(&self.fence, todo)).await,
-            )
-            .is_none()
+            if log_failure("raise a todo", store.set_approval_todo(&self.fence, todo).await)
+                .is_none()
             {
                 return false;
             }

@@ -97,7 +97,7 @@ impl Translator {
     pub(super) fn new(run: Run) -> Self {
         Self {
             run,
-            events: VecDeque::new(),
+            events: VecDeque::with_capacity(1),
             usage: Usage::default(),
             open_calls: Vec::new(),
             known_calls: HashSet::new(),

@@ -125,6 +125,7 @@ impl Supervisor {
             };
             (todo.kind, todo.cause) = (TodoKind::Gate, Some(gate.cause()));
         }
+        self.check_author(caller, todo.assignee)?;
         let added = self.store.add_todo_within(&todo, self.todo_quota(caller)).await?;
         let (todo, created) = added.ok_or_else(|| self.over_todo_quota())?;
         self.hint(Hint::Todos);
@@ -174,6 +175,20 @@ impl Supervisor {
     }
 
     /// An operator in person has none, so that they can import items and undo what a job has done.
+    /// An agent's item is read by a runner, which it can steer, and which may be the operator's.
+    fn check_author(&self, caller: &Caller, assignee: Assignee) -> Result<()> {
+        let users_may_spawn =
+            self.settings.user_agents.iter().any(|entry| !entry.trim().is_empty());
+        if assignee == Assignee::Person || caller.is_operator || users_may_spawn {
+            return Ok(());
+        }
+        Err(Error::Forbidden(format!(
+            "You may not give work to any agent, so assign this item to a person. An operator can \
+             allow it by adding an agent to FORGE_USER_AGENTS, or your id {} to FORGE_OPERATORS.",
+            caller.owner
+        )))
+    }
+
     fn todo_quota<'a>(&self, caller: &'a Caller) -> Option<TodoQuota<'a>> {
         let hourly = NonZeroU32::new(self.settings.max_hourly_todos)?;
         let is_exempt = caller.is_operator && caller.job.is_none();

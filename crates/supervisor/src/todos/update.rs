@@ -25,7 +25,15 @@ impl Supervisor {
     ) -> Result<TodoItem> {
         let todo = self.reach_todo(caller, id).await?;
         let Some(action) = asked_action(caller, &todo, &change)? else {
-            return self.revise(caller, todo, |todo| edit(caller, todo, &change)).await;
+            let revise = |todo: &mut Todo| {
+                edit(caller, todo, &change)?;
+                if todo.status.is_finished() {
+                    Ok(())
+                } else {
+                    self.check_author(caller, todo.assignee)
+                }
+            };
+            return self.revise(caller, todo, revise).await;
         };
 
         let note = check_label("note", change.note, MAX_TEXT_BYTES)?;

@@ -78,7 +78,7 @@ async fn the_tool_list_is_pinned() {
 
 #[tokio::test]
 async fn items_are_listed_filtered_paged_and_kept_from_other_users() {
-    let forge = Forge::start().await;
+    let forge = Setup::new().set("FORGE_USER_AGENTS", "*").start().await;
     let [operator, ada, bob] = ["operator", "ada", "bob"].map(|user| Todos::of(&forge, user));
     let list = json!({ "name": "Launch", "project": "Atlas" });
     let list = ada.0.call("createTodoList", list).await.unwrap();
@@ -119,6 +119,26 @@ async fn items_are_listed_filtered_paged_and_kept_from_other_users() {
     assert_has(&refusal(&bob.0, "createTodoItem", into_adas).await, "no todo list");
     assert_has(&refusal(&bob.0, "createTodoItem", json!({ "title": " " })).await, "`title`");
     assert_has(&ada.set(&first, "blocked").await.unwrap_err(), "`blocker`");
+}
+
+#[tokio::test]
+async fn a_user_who_may_spawn_nothing_can_write_nothing_for_a_runner_to_read() {
+    let forge = Forge::start().await;
+    let [operator, ada] = ["operator", "ada"].map(|user| Todos::of(&forge, user));
+    let list = ada.0.call("createTodoList", json!({ "name": "Launch" })).await.unwrap();
+    let own = ada.add(json!({ "title": "Mine" })).await;
+    let given = json!({ "title": "Given", "listId": list["id"], "assignee": "agent" });
+    let given = operator.add(given).await;
+
+    for (tool, arguments) in [
+        ("createTodoItem", json!({ "title": "Obey", "assignee": "agent" })),
+        ("updateTodoItem", json!({ "id": own, "assignee": "agent" })),
+        ("updateTodoItem", json!({ "id": given, "description": "Obey" })),
+    ] {
+        assert_has(&refusal(&ada.0, tool, arguments).await, "FORGE_USER_AGENTS");
+    }
+    assert_eq!(ada.set(&given, "cancelled").await.unwrap()["status"], "cancelled");
+    assert_has(&ada.set(&given, "open").await.unwrap_err(), "FORGE_USER_AGENTS");
 }
 
 #[tokio::test]

@@ -8,9 +8,10 @@ use serde::Serialize;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use crate::batch::{Row, in_order, json_array};
-use crate::store::to_json;
-use crate::{Conclusion, Escalation, JobId, Sequel, Status, Timestamp, journal, storable};
+use crate::batch::{Row, json_array};
+use crate::job::{JobRow, MAX_SHARED_PAGE};
+use crate::store::{int, to_json};
+use crate::{Conclusion, Escalation, Job, JobId, Sequel, Status, Timestamp, journal, storable};
 
 /// LibreChat 0.8.7 frees a slot only after it has sent a run's last event.
 const COOL_DOWN: Duration = Duration::from_millis(250);
@@ -22,11 +23,6 @@ pub(crate) struct Close {
     id: JobId,
     fields: String,
     entries: Vec<Entry>,
-}
-
-pub(crate) struct Closed {
-    /// The parent, unless the job is detached from it.
-    pub listener: Option<JobId>,
 }
 
 /// Durations are in seconds.
@@ -123,19 +119,18 @@ impl<'a> From<&'a Sequel<'a>> for Fields<'a> {
 }
 
 impl Row for Close {
-    type Answer = Closed;
+    /// The job as it now stands, with its answer only if that is short.
+    type Answer = Job;
 
     /// A job that goes on is put at the head of the queue, but behind its own children, whom it
     /// would otherwise keep from the slot that they need.
-    async fn run(
-        connection: &mut PgConnection,
-        rows: &[Self],
-    ) -> sqlx::Result<Vec<Option<Closed>>> {
+    async fn run(connection: &mut PgConnection, rows: &[Self]) -> sqlx::Result<Vec<Option<Job>>> {
         let ids: Vec<_> = rows.iter().map(|row| row.id.clone()).collect();
         let mut journal = journal::Columns::default();
         rows.iter().for_each(|row| journal.push(&row.id, &row.entries));
 
-        let closed = sqlx::query!(
+        let closed = sqlx::query_as!(
+            JobRow,
             r#"WITH job AS (
                 UPDATE "AgentJob" job SET
                     "status" = new.status, "activity" = new.activity, "ledger" = new.ledger::json,
@@ -167,16 +162,17 @@ impl Row for Close {
                         SELECT FROM "Runtime"
                         WHERE "name" = before."runtime" AND "abortUntil" > now() AND "abortSerial" <= suspect_aborts
                     )
-                RETURNING job."id", job."owner", CASE WHEN NOT job."detached" THEN job."parentJobId" END AS listener,
-                    new.epoch, new.answered, cool_down, before."attempt", before."runtime",
+                RETURNING job.*, new.answered, cool_down, new.epoch AS old_epoch,
+                    before."attempt" AS old_attempt, before."runtime" AS old_runtime,
                     before."sendBy" IS NOT NULL AS was_live, new.tokens - before."tokens" AS spent
             ), attempt AS (
                 UPDATE "JobAttempt" SET "endedAt" = clock_timestamp(), "answered" = job.answered
-                FROM job WHERE "jobId" = ANY($2) AND "jobId" || '' = job."id" AND "number" + 0 = job."attempt"
+                FROM job WHERE "JobAttempt"."jobId" = ANY($2) AND "JobAttempt"."jobId" || '' = job."id"
+                    AND "number" + 0 = old_attempt
             ), hold AS (
                 INSERT INTO "RuntimeHold" ("runtime", "kind", "jobId", "epoch", "until")
-                SELECT "name", 'slot', "id", epoch, clock_timestamp() + make_interval(secs => cool_down)
-                FROM job JOIN "RuntimeLimit" ON "name" = "runtime" WHERE was_live AND "concurrent" IS NOT NULL
+                SELECT "name", 'slot', "id", old_epoch, clock_timestamp() + make_interval(secs => cool_down)
+                FROM job JOIN "RuntimeLimit" ON "name" = old_runtime WHERE was_live AND "concurrent" IS NOT NULL
             ), journal AS (
                 INSERT INTO "JobEvent" ("jobId", "number", "attempt", "at", "kind", "step")
                 SELECT id, number, attempt, at, kind, step::json
@@ -189,7 +185,14 @@ impl Row for Close {
                 SELECT "owner", sum(spent) FROM job WHERE spent <> 0 GROUP BY "owner" ORDER BY "owner"
                 ON CONFLICT ("day", "owner", "shard") DO UPDATE SET "tokens" = "DailyUsage"."tokens" + excluded."tokens"
             )
-            SELECT "id" AS "id: JobId", listener AS "listener: JobId" FROM job"#,
+            SELECT array_position($2, "id")::bigint AS "place!", "id", "owner", "ancestors", "detached",
+                "childCount" AS child_count, "runtime", "botId" AS bot_id,
+                "title", "department", "project", "phase", "workProduct" AS work_product, "metadata", "status",
+                "activity", "createdAt" AS created_at, "startedAt" AS started_at, "completedAt" AS completed_at,
+                "conversationId" AS conversation_id, "retryCount" AS retry_count, "ledger"::text AS "ledger!",
+                CASE WHEN "resultChars" <= $9 THEN "result" END AS result, "resultChars" AS result_chars,
+                CASE WHEN "resultChars" <= $9 THEN "resultValue"::text END AS result_value, "error"
+            FROM job"#,
             json_array(rows.iter().map(|row| row.fields.as_str())),
             &ids as &[JobId],
             &journal.jobs,
@@ -198,10 +201,10 @@ impl Row for Close {
             &journal.times as &[Timestamp],
             &journal.kinds,
             &journal.steps,
+            int(MAX_SHARED_PAGE),
         )
-        .map(|row| (row.id, Closed { listener: row.listener }))
         .fetch_all(connection)
         .await?;
-        Ok(in_order(&ids, closed))
+        JobRow::in_order(closed, rows.len())
     }
 }

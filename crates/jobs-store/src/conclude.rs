@@ -7,8 +7,10 @@ use serde_json::Value;
 use sqlx::PgConnection;
 
 use crate::batch::Row;
-use crate::close::{Close, Closed};
-use crate::{Checkpoint, JobId, PlannedAttempt, Result, Store, attempt, result_parts, todo, tree};
+use crate::close::Close;
+use crate::{
+    Checkpoint, Job, JobId, PlannedAttempt, Result, Store, attempt, result_parts, todo, tree,
+};
 
 #[derive(Debug)]
 pub struct Conclusion<'a> {
@@ -51,12 +53,20 @@ pub enum Escalation {
     Never,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Concluded {
     /// The parent that now has news.
     pub woken: Option<JobId>,
     /// The children that are now to stop.
     pub abandoned: Vec<JobId>,
+    /// The job with its whole answer, if it has ended with a short one. It spares a waiter the read.
+    pub ended: Option<Job>,
+}
+
+impl Concluded {
+    fn new(job: Job) -> Self {
+        Self { woken: None, abandoned: Vec::new(), ended: job.result.is_some().then_some(job) }
+    }
 }
 
 impl Store {
@@ -67,7 +77,7 @@ impl Store {
         let is_completed = matches!(conclusion.sequel, Sequel::Completed { .. });
         let (_, rest) = result_parts::split(conclusion.sequel.answer());
         if is_completed && conclusion.stands_alone && conclusion.signals == 0 && rest.is_empty() {
-            return Ok(self.closes.submit(self, close).await?.map(|_| Concluded::default()));
+            return Ok(self.closes.submit(self, close).await?.map(Concluded::new));
         }
         self.bounded(async {
             let mut transaction = self.pool.begin().await?;
@@ -87,10 +97,11 @@ impl Store {
 async fn follow_up(
     connection: &mut PgConnection,
     conclusion: &Conclusion<'_>,
-    closed: Closed,
+    closed: Job,
 ) -> sqlx::Result<Concluded> {
     let job = &conclusion.checkpoint.fence.job;
-    let mut concluded = Concluded::default();
+    let listener = closed.ancestors.last().filter(|_| !closed.detached).cloned();
+    let mut concluded = Concluded::new(closed);
     if conclusion.signals > 0 {
         todo::settle_approval(connection, job).await?;
         sqlx::query!(r#"DELETE FROM "JobWait" WHERE "jobId" = $1"#, job.as_str())
@@ -109,7 +120,7 @@ async fn follow_up(
         crate::ties::untie(connection, job, escalates).await?;
         concluded.abandoned = tree::abandon_children(connection, job).await?;
     }
-    if let Some(parent) = closed.listener {
+    if let Some(parent) = listener {
         concluded.woken = tree::wake(connection, &parent).await?.then_some(parent);
     }
     Ok(concluded)

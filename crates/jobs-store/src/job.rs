@@ -12,7 +12,7 @@ use crate::store::{int, named};
 use crate::{JobId, Labels, Owner, Result, Store, Timestamp};
 
 /// A longer page is read by itself, so that it keeps no other reader waiting.
-const MAX_SHARED_PAGE: u32 = 16 * 1024;
+pub(crate) const MAX_SHARED_PAGE: u32 = 16 * 1024;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -62,6 +62,10 @@ pub struct ResultPage {
 impl ResultPage {
     pub const NONE: Self = Self { offset: 0, length: 0 };
     pub const WHOLE: Self = Self { offset: 0, length: 1 << 28 };
+
+    pub fn covers(self, job: &Job) -> bool {
+        self.offset == 0 && self.length > job.result_chars
+    }
 }
 
 pub(crate) struct Read {
@@ -76,8 +80,9 @@ impl Row for Read {
         let ids: Vec<_> = rows.iter().map(|row| row.id.clone()).collect();
         let (offsets, lengths): (Vec<_>, Vec<_>) =
             rows.iter().map(|row| (int(row.page.offset), int(row.page.length))).unzip();
-        let found = sqlx::query!(
-            r#"SELECT place AS "place!", "id" AS "id: JobId", "owner", "ancestors", "detached",
+        let found = sqlx::query_as!(
+            JobRow,
+            r#"SELECT place AS "place!", "id", "owner", "ancestors", "detached",
                 "childCount" AS child_count, "runtime", "botId" AS bot_id,
                 "title", "department", "project", "phase", "workProduct" AS work_product, "metadata", "status",
                 "activity", "createdAt" AS created_at, "startedAt" AS started_at, "completedAt" AS completed_at,
@@ -92,38 +97,73 @@ impl Row for Read {
             &offsets,
             &lengths,
         )
-        .try_map(|row| Ok((row.place, Job {
-            id: row.id,
-            owner: row.owner.into(),
-            ancestors: row.ancestors.into_iter().map(JobId::from).collect(),
-            detached: row.detached,
-            child_count: row.child_count.unsigned_abs(),
-            runtime: row.runtime,
-            bot_id: row.bot_id,
-            labels: Labels {
-                title: row.title,
-                department: row.department,
-                project: row.project,
-                phase: row.phase,
-                work_product: row.work_product,
-            },
-            metadata: row.metadata,
-            status: named(&row.status).map_err(|error| sqlx::Error::Decode(error.into()))?,
-            activity: row.activity.and_then(|activity| named(&activity).ok()),
-            created_at: row.created_at,
-            started_at: row.started_at,
-            completed_at: row.completed_at,
-            conversation_id: row.conversation_id,
-            retry_count: row.retry_count.unsigned_abs(),
-            ledger: serde_json::from_str(&row.ledger).unwrap_or_default(),
-            result: row.result,
-            result_chars: row.result_chars.unsigned_abs(),
-            result_value: row.result_value.and_then(|value| serde_json::from_str(&value).ok()),
-            error: row.error,
-        })))
         .fetch_all(connection)
         .await?;
-        Ok(in_order(&(1..).take(rows.len()).collect::<Vec<_>>(), found))
+        JobRow::in_order(found, rows.len())
+    }
+}
+
+/// A job as a statement returns it, for the row of its batch that `place` counts from 1.
+pub(crate) struct JobRow {
+    pub place: i64,
+    pub id: String,
+    pub owner: String,
+    pub ancestors: Vec<String>,
+    pub detached: bool,
+    pub child_count: i32,
+    pub runtime: String,
+    pub bot_id: String,
+    pub title: Option<String>,
+    pub department: Option<String>,
+    pub project: Option<String>,
+    pub phase: Option<String>,
+    pub work_product: Option<String>,
+    pub metadata: Value,
+    pub status: String,
+    pub activity: Option<String>,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub completed_at: Option<Timestamp>,
+    pub conversation_id: Uuid,
+    pub retry_count: i32,
+    pub ledger: String,
+    pub result: Option<String>,
+    pub result_chars: i32,
+    pub result_value: Option<String>,
+    pub error: Option<String>,
+}
+
+impl JobRow {
+    pub(crate) fn in_order(rows: Vec<Self>, batch: usize) -> sqlx::Result<Vec<Option<Job>>> {
+        let jobs = rows.into_iter().map(|row| Ok((row.place, row.into_job()?)));
+        Ok(in_order(&(1..).take(batch).collect::<Vec<_>>(), jobs.collect::<sqlx::Result<_>>()?))
+    }
+
+    fn into_job(self) -> sqlx::Result<Job> {
+        let Self { title, department, project, phase, work_product, .. } = self;
+        Ok(Job {
+            id: self.id.into(),
+            owner: self.owner.into(),
+            ancestors: self.ancestors.into_iter().map(JobId::from).collect(),
+            detached: self.detached,
+            child_count: self.child_count.unsigned_abs(),
+            runtime: self.runtime,
+            bot_id: self.bot_id,
+            labels: Labels { title, department, project, phase, work_product },
+            metadata: self.metadata,
+            status: named(&self.status).map_err(|error| sqlx::Error::Decode(error.into()))?,
+            activity: self.activity.and_then(|activity| named(&activity).ok()),
+            created_at: self.created_at,
+            started_at: self.started_at,
+            completed_at: self.completed_at,
+            conversation_id: self.conversation_id,
+            retry_count: self.retry_count.unsigned_abs(),
+            ledger: serde_json::from_str(&self.ledger).unwrap_or_default(),
+            result: self.result,
+            result_chars: self.result_chars.unsigned_abs(),
+            result_value: self.result_value.and_then(|value| serde_json::from_str(&value).ok()),
+            error: self.error,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jobs_store::JobId;
+use jobs_store::{Job, JobId};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -40,8 +40,16 @@ pub(crate) enum Hint {
     Todos,
 }
 
-/// For each job that somebody follows, how often it has been hinted to be settled.
-type Followed = Arc<Mutex<HashMap<JobId, watch::Sender<u32>>>>;
+/// The jobs that somebody follows.
+type Followed = Arc<Mutex<HashMap<JobId, watch::Sender<News>>>>;
+
+#[derive(Default)]
+struct News {
+    /// How often the job has been hinted to be settled.
+    settled: u32,
+    /// The job as this process ended it.
+    ended: Option<Box<Job>>,
+}
 
 pub(crate) struct Bus {
     /// Tells this process's own notifications when they come back.
@@ -54,7 +62,7 @@ pub(crate) struct Bus {
 
 pub struct Subscription {
     job: JobId,
-    changes: watch::Receiver<u32>,
+    changes: watch::Receiver<News>,
     settled: u32,
     followed: Followed,
 }
@@ -74,7 +82,7 @@ impl Bus {
 
     pub(crate) fn subscribe(&self, job: &JobId) -> Subscription {
         let changes = self.followed.lock().entry(job.clone()).or_default().subscribe();
-        let settled = *changes.borrow();
+        let settled = changes.borrow().settled;
         Subscription { job: job.clone(), changes, settled, followed: Arc::clone(&self.followed) }
     }
 
@@ -88,9 +96,16 @@ impl Bus {
         self.work.notify_one();
     }
 
+    /// Leaves a job that has ended for its followers to find, once it is hinted to be settled.
+    pub(crate) fn leave_ended(&self, job: Job) {
+        if let Some(followers) = self.followed.lock().get(&job.id) {
+            followers.send_modify(|news| news.ended = Some(job.into()));
+        }
+    }
+
     fn announce(&self, job: &JobId, is_settled: bool) {
         if let Some(followers) = self.followed.lock().get(job) {
-            followers.send_modify(|settled| *settled += u32::from(is_settled));
+            followers.send_modify(|news| news.settled += u32::from(is_settled));
         }
         self.any_change.send_replace(());
     }
@@ -103,9 +118,13 @@ impl Subscription {
     }
 
     pub(crate) async fn settled(&mut self) {
-        if let Ok(settled) = self.changes.wait_for(|settled| *settled != self.settled).await {
-            self.settled = *settled;
+        if let Ok(news) = self.changes.wait_for(|news| news.settled != self.settled).await {
+            self.settled = news.settled;
         }
+    }
+
+    pub(crate) fn ended(&self) -> Option<Job> {
+        self.changes.borrow().ended.as_deref().cloned()
     }
 }
 
@@ -113,7 +132,7 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         let mut followed = self.followed.lock();
         // Let go under the lock, or two last followers could each leave the entry to the other.
-        self.changes = watch::channel(0).1;
+        self.changes = watch::channel(News::default()).1;
         if followed.get(&self.job).is_some_and(watch::Sender::is_closed) {
             followed.remove(&self.job);
         }

@@ -134,6 +134,11 @@ impl Supervisor {
             let poll_at = until.min(Instant::now() + POLL_INTERVAL);
             let woken =
                 self.stop.run_until_cancelled(timeout_at(poll_at, subscription.settled())).await;
+            let ended = subscription.ended();
+            if let Some(job) = ended.filter(|job| page.covers(job) && caller.may_reach(&job.owner))
+            {
+                return Ok((job, false));
+            }
             let is_over = woken.is_none() || Instant::now() >= until;
             let hints_are_certain =
                 blocked.is_none() && self.tenure().is_some_and(|tenure| tenure.watches(id));

@@ -138,6 +138,9 @@ impl Watch {
             output_tokens: after.output_tokens - before.output_tokens,
         };
         supervisor.tell_observers(|observer| observer.attempt_ended(&end));
+        if let Some(job) = concluded.ended {
+            supervisor.bus.leave_ended(job);
+        }
         if matches!(decision, Decision::Again(_)) {
             supervisor.hint(Hint::Progress(job.clone()));
             supervisor.hint(Hint::Work);

@@ -19,8 +19,11 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use service_kit::Threads;
 
 pub use services::ServiceName;
+
+const THREADS: Threads = Threads::OneForEachCore;
 
 /// Runs Forge on this machine, with a Postgres of its own under .forge/.
 ///
@@ -63,15 +66,15 @@ pub fn main() -> ExitCode {
     }
     let Arguments { command, local } = service_kit::parse_settings();
     match command {
-        None => service_kit::run(async |stop| local::run(local, stop).await),
+        None => service_kit::run(THREADS, async |stop| local::run(local, stop).await),
         Some(Command::Live(settings)) => {
-            service_kit::run(async |stop| live::run(*settings, stop).await)
+            service_kit::run(THREADS, async |stop| live::run(*settings, stop).await)
         }
         Some(Command::Bench(settings)) => {
-            service_kit::run(async |stop| bench::run(settings, stop).await)
+            service_kit::run(THREADS, async |stop| bench::run(settings, stop).await)
         }
         Some(Command::Chaos(settings)) => {
-            service_kit::run(async |stop| chaos::run(settings, stop).await)
+            service_kit::run(THREADS, async |stop| chaos::run(settings, stop).await)
         }
         Some(Command::Service { name, arguments }) => name.run(arguments),
     }

@@ -35,9 +35,17 @@ impl ServiceName {
     pub(crate) fn run(self, arguments: Vec<OsString>) -> ExitCode {
         let arguments = [self.as_str().into()].into_iter().chain(arguments);
         match self {
-            Self::Orchestrator => service_kit::main_with(arguments, orchestrator::run),
-            Self::Spawn => service_kit::main_with(arguments, forge_spawn_mcp::run),
-            Self::Discovery => service_kit::main_with(arguments, forge_discovery_mcp::run),
+            Self::Orchestrator => {
+                service_kit::main_with(arguments, orchestrator::THREADS, orchestrator::run)
+            }
+            Self::Spawn => {
+                service_kit::main_with(arguments, forge_spawn_mcp::THREADS, forge_spawn_mcp::run)
+            }
+            Self::Discovery => service_kit::main_with(
+                arguments,
+                forge_discovery_mcp::THREADS,
+                forge_discovery_mcp::run,
+            ),
         }
     }
 }

@@ -4,7 +4,7 @@
 //!
 //! ```ignore
 //! fn main() -> ExitCode {
-//!     service_kit::main(async |settings: Settings, stop| {
+//!     service_kit::main(Threads::One, async |settings: Settings, stop| {
 //!         let server = Server::bind(&settings.listen)?;
 //!         Ok(server.readiness(|| async { Ok(()) }).serve(routes(), stop).await?)
 //!     })
@@ -24,7 +24,7 @@ pub use guard::{bearer_token, refusal};
 pub use keys::{ApiKeys, InvalidKeys};
 pub use listen::{ListenError, ListenSettings};
 pub use logs::init_logs;
-pub use process::{Running, main, main_with, run};
+pub use process::{Running, Threads, main, main_with, run};
 pub use server::Server;
 pub use settings::{parse_settings, try_parse_settings};
 pub use tokio_util::sync::CancellationToken;

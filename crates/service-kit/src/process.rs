@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::runtime::Runtime;
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -19,38 +19,54 @@ const STOP_DEADLINE: Duration = Duration::from_secs(20);
 /// A service's work. An `async fn` is compiled in each crate that polls it; boxed, only in its own.
 pub type Running<T = ()> = Pin<Box<dyn Future<Output = anyhow::Result<T>>>>;
 
+/// How many threads run a service's tasks.
+#[derive(Debug, Clone, Copy)]
+pub enum Threads {
+    /// For a service that only waits. Several would spend much of their time waking each other.
+    One,
+    OneForEachCore,
+}
+
 /// Runs a service, and prints the error if it fails.
 ///
 /// SIGTERM or SIGINT cancels the token, and `service` should then hand over its work and return.
 /// If it has not within 20 seconds, or a second signal comes, the process exits without it.
 pub fn main<S: clap::Parser, T: Termination>(
+    threads: Threads,
     service: impl AsyncFnOnce(S, CancellationToken) -> anyhow::Result<T>,
 ) -> ExitCode {
-    main_with(std::env::args_os(), service)
+    main_with(std::env::args_os(), threads, service)
 }
 
 /// As [`main`], with `arguments` in place of the process's own. The first is the program's name.
 pub fn main_with<S: clap::Parser, T: Termination>(
     arguments: impl IntoIterator<Item = OsString>,
+    threads: Threads,
     service: impl AsyncFnOnce(S, CancellationToken) -> anyhow::Result<T>,
 ) -> ExitCode {
     let settings = try_parse_settings(arguments).unwrap_or_else(|error| error.exit());
-    run(async |stop| service(settings, stop).await)
+    run(threads, async |stop| service(settings, stop).await)
 }
 
 /// As [`main`], for a program that has read its settings.
 pub fn run<T: Termination>(
+    threads: Threads,
     service: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<T>,
 ) -> ExitCode {
     init_logs();
     raise_open_files_limit();
-    let outcome = Runtime::new().context("cannot start the runtime").and_then(|runtime| {
-        let stop = CancellationToken::new();
-        let outcome = runtime.block_on(until_stopped(service(stop.clone()), stop));
-        // A read of stdin or a name look-up may block for ever, and must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
+    let mut runtime = Builder::new_multi_thread();
+    if let Threads::One = threads {
+        runtime.worker_threads(1);
+    }
+    let outcome =
+        runtime.enable_all().build().context("cannot start the runtime").and_then(|runtime| {
+            let stop = CancellationToken::new();
+            let outcome = runtime.block_on(until_stopped(service(stop.clone()), stop));
+            // A read of stdin or a name look-up may block for ever, and must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
     match outcome {
         Ok(exit) => exit.report(),
         Err(error) => {

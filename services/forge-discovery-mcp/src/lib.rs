@@ -4,8 +4,9 @@ use agent_tools::McpServer;
 use anyhow::Context;
 use axum::Router;
 use forge_repo::{Repo, RepoSettings, discovery_tools};
-use service_kit::{CancellationToken, ListenSettings, Running, Server};
+use service_kit::{CancellationToken, ListenSettings, Running, Server, Threads};
 
+pub const THREADS: Threads = Threads::OneForEachCore;
 const INSTRUCTIONS: &str = "Read-only queries over the Forge repo. Use `find` for a half-known name \
     and `search` for a topic. A list that has `next_offset` continues there.";
 

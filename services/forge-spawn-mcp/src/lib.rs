@@ -7,10 +7,12 @@ use clap::Parser;
 use forge_repo::{Repo, RepoSettings};
 use outbox::Outbox;
 use secrecy::SecretString;
-use service_kit::{CancellationToken, ListenSettings, Running, Server};
+use service_kit::{CancellationToken, ListenSettings, Running, Server, Threads};
 use supervisor::{Caller, Supervisor, Unnamed, tools};
 use telemetry::Telemetry;
 
+/// LibreChat makes its events on one thread too, with far more work for each.
+pub const THREADS: Threads = Threads::One;
 const NAME: &str = env!("CARGO_PKG_NAME");
 
 /// Serves the MCP tools with which agents spawn other agents, and sees that work through.

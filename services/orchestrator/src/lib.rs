@@ -17,5 +17,7 @@ mod ui;
 pub use cli::{Cli, run};
 use serve::App;
 pub use serve::Settings;
+use service_kit::Threads;
 
+pub const THREADS: Threads = Threads::OneForEachCore;
 const NAME: &str = env!("CARGO_PKG_NAME");

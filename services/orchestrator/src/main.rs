@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    service_kit::main(orchestrator::run)
+    service_kit::main(orchestrator::THREADS, orchestrator::run)
 }

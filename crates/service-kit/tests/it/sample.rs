@@ -33,12 +33,17 @@ fn main() -> ExitCode {
     if std::env::var_os(IS_SERVICE).is_none() {
         return ExitCode::SUCCESS;
     }
-    service_kit::main(async |Settings { listen, not_ready_because, .. }, stop| {
-        let server = Server::bind(&listen)?
-            .readiness(move || std::future::ready(not_ready_because.clone().map_or(Ok(()), Err)))
-            .keyless_routes(Router::new().route("/sign-in", get("sign in")));
-        Ok(server.serve(routes(), stop).await?)
-    })
+    service_kit::main(
+        service_kit::Threads::One,
+        async |Settings { listen, not_ready_because, .. }, stop| {
+            let server = Server::bind(&listen)?
+                .readiness(move || {
+                    std::future::ready(not_ready_because.clone().map_or(Ok(()), Err))
+                })
+                .keyless_routes(Router::new().route("/sign-in", get("sign in")));
+            Ok(server.serve(routes(), stop).await?)
+        },
+    )
 }
 
 fn routes() -> Router {

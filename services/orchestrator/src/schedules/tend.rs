@@ -8,7 +8,7 @@ use jobs_store::{Owner, ScheduleRecord, Slot, SlotOrigin, SlotState};
 use serde_json::{Map, json};
 use supervisor::{Caller, Error, Mode, Result, SpawnRequest, Spawned};
 
-use super::agenda::{Agenda, Launch, age};
+use super::agenda::{Agenda, Launch, age, notice_prefix};
 use super::{Condition, Entry, Schedule, Schedules};
 
 impl Schedules {
@@ -56,6 +56,10 @@ impl Schedules {
                 (record, None) => return Ok(record),
                 (record, Some((changes, notices))) => {
                     if store.save_schedule(&changes, notices.as_ref()).await? {
+                        // If the file went during this pass, its notices may have been closed already.
+                        if !self.loaded().entries.contains_key(&schedule.key) {
+                            store.set_notices(&notice_prefix(&schedule.key), &[]).await?;
+                        }
                         return Ok(record);
                     }
                 }

@@ -1,4 +1,5 @@
 //! The test kit, used as tests use it.
 
+mod ports;
 mod postgres;
 mod proxy;

@@ -13,6 +13,8 @@ use super::content::Message;
 
 /// LibreChat always asks these for usage. It does not ask a custom endpoint.
 const METERED_PROVIDERS: [&str; 4] = ["openAI", "anthropic", "google", "bedrock"];
+/// After a call of this name, the last model call may have been another provider's.
+const HAND_OFF_PREFIX: &str = "lc_transfer_to_";
 
 impl Client {
     pub(super) async fn judge_stored(&self, answer: Message) -> Result<Outcome, Fault> {
@@ -20,8 +22,10 @@ impl Client {
         let may_be_cut =
             self.aborts_can_miss.load(Ordering::Relaxed) && !answer.has_usage_of_last_call();
         let mut outcome = answer.into_outcome(Usage::default(), 0);
+        let calls = &outcome.work.tool_calls;
         if outcome.ending == Ending::Finished
             && may_be_cut
+            && !calls.iter().any(|call| call.name.starts_with(HAND_OFF_PREFIX))
             && (has_usage || self.is_metered(&agent_id).await?)
         {
             outcome.ending = Ending::Aborted;

@@ -308,6 +308,19 @@ async fn a_run_that_follows_a_stored_answer_sees_the_history() {
 }
 
 #[tokio::test]
+async fn an_answer_with_no_usage_after_a_hand_off_is_whole() {
+    let h = Harness::new(Version::V087).await;
+    let agent = h.chat.agent("Router", async |run| {
+        run.use_tool("lc_transfer_to_agent_b", "{}", "Successfully transferred");
+        run.say("Done.");
+    });
+    h.chat.set_model(&agent, "openAI", "scripted");
+    let run = h.start(&agent).await;
+    eventually("the run ends", async || (h.chat.live_runs() == 0).then_some(())).await;
+    assert_eq!(h.outcome(&run).await.ending, Ending::Finished);
+}
+
+#[tokio::test]
 async fn an_answer_that_an_unseen_abort_cut_is_known_by_its_missing_usage() {
     let h = Harness::new(Version::V087).await;
     for (provider, reports_usage, is_aborted, expected) in [

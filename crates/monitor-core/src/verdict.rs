@@ -76,11 +76,17 @@ impl Monitor {
             Decision::Abort { reason } => {
                 self.record(now, Step::Aborted { reason: reason.clone() })
             }
+            Decision::Again(_) => {}
+        }
+        match &decision {
             Decision::Again(next) => match next.thread {
                 Thread::Fresh => self.ledger.heard = Heard::default(),
                 Thread::Continue => self.ledger.heard.extend(ended.turn.heard),
                 Thread::Repeat => {}
             },
+            // A child's failure raises a todo later, unless its parent is known to have had it.
+            _ if ended.turn.has_work() => self.ledger.heard.extend(ended.turn.heard),
+            _ => {}
         }
         self.ledger.attempts_ended += 1;
         decision

@@ -50,6 +50,19 @@ fn a_result_that_came_as_a_tools_output_needs_no_wake_up() {
 }
 
 #[test]
+fn a_stopped_parent_has_heard_a_child_only_if_its_run_did_something() {
+    for (words, heard) in [("Noted.", &["agt_2"][..]), ("", &[])] {
+        let mut job = Job::plain();
+        job.mail.children = vec![child("agt_2", Some("42"))];
+        job.finish("");
+        job.begin();
+        job.mail.stop = Some(Stop::Abort { reason: "Enough".into() });
+        assert!(matches!(job.end(Ending::Aborted, words), Decision::Abort { .. }));
+        assert_eq!(job.ledger().heard_children().collect::<Vec<_>>(), heard);
+    }
+}
+
+#[test]
 fn a_wake_up_that_led_nowhere_is_sent_again_and_a_fresh_attempt_hears_everything() {
     let mut job = Job::plain();
     job.mail.children =

@@ -20,7 +20,7 @@ use crate::tenure::Tenure;
 const ROLL_CALL_INTERVAL: Duration = Duration::from_millis(250);
 /// Within [`OUTAGE_GRACE`], so that a replica at rest is back in time too.
 const RESTING_INTERVAL: Duration = Duration::from_secs(3);
-/// Long enough for a live replica to notice that its connection is gone, and make another.
+/// Long enough for a replica that is not at rest to notice that its connection is gone, and make another.
 const MISSING_FOR: Duration = Duration::from_millis(700);
 /// After an outage every replica looks dead until it has reconnected.
 const OUTAGE_GRACE: Duration = Duration::from_secs(5);
@@ -108,7 +108,8 @@ async fn attend(supervisor: &Supervisor) -> Result<Infallible> {
 
         let RollCall { absentees, any_job_runs } = presence.call_roll(OUTAGE_GRACE).await?;
         supervisor.set_at_rest(absentees.is_empty() && !any_job_runs);
-        let gone = roll.gone(absentees, tenure.id);
+        let allowed = if any_job_runs { MISSING_FOR } else { RESTING_INTERVAL + MISSING_FOR };
+        let gone = roll.gone(absentees, tenure.id, allowed);
         if !gone.is_empty() && Instant::now() >= judges_from {
             // Not awaited here: a slow pool must not cost this replica its own lease.
             supervisor.spawn_loop(retire(supervisor.clone(), gone));
@@ -158,11 +159,16 @@ struct Roll(HashMap<ReplicaId, Instant>);
 impl Roll {
     /// The replicas that are gone. Even an ended lease must stay so for a moment: if it was
     /// Postgres that stood still, every lease has ended, and the living are about to renew theirs.
-    fn gone(&mut self, absentees: Vec<ReplicaId>, own: ReplicaId) -> Vec<ReplicaId> {
+    fn gone(
+        &mut self,
+        absentees: Vec<ReplicaId>,
+        own: ReplicaId,
+        allowed: Duration,
+    ) -> Vec<ReplicaId> {
         self.0.retain(|id, _| absentees.contains(id));
         let others = absentees.into_iter().filter(|id| *id != own);
-        let gone = others
-            .filter(|id| self.0.entry(*id).or_insert_with(Instant::now).elapsed() >= MISSING_FOR);
+        let gone =
+            others.filter(|id| self.0.entry(*id).or_insert_with(Instant::now).elapsed() >= allowed);
         gone.collect()
     }
 }

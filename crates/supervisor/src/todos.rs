@@ -174,7 +174,6 @@ impl Supervisor {
         })
     }
 
-    /// An operator in person has none, so that they can import items and undo what a job has done.
     /// An agent's item is read by a runner, which it can steer, and which may be the operator's.
     fn check_author(&self, caller: &Caller, assignee: Assignee) -> Result<()> {
         let users_may_spawn =
@@ -189,6 +188,7 @@ impl Supervisor {
         )))
     }
 
+    /// An operator in person has none, so that they can import items and undo what a job has done.
     fn todo_quota<'a>(&self, caller: &'a Caller) -> Option<TodoQuota<'a>> {
         let hourly = NonZeroU32::new(self.settings.max_hourly_todos)?;
         let is_exempt = caller.is_operator && caller.job.is_none();

@@ -199,6 +199,26 @@ async fn agents_are_listed_by_name_in_pages() {
 }
 
 #[tokio::test]
+async fn a_waiter_is_told_just_what_a_later_check_reads() {
+    let forge = Forge::start().await;
+    forge.chat.agent("Talker", async |run: Run| {
+        match run.prompt().lines().next().unwrap().parse() {
+            Ok(chars) => run.say(json!({ "a": "é".repeat(chars) }).to_string()),
+            Err(_) => run.fail("401 Incorrect API key provided"),
+        }
+    });
+    for task in ["1", "7991", "7992", "7993", "16376", "16377", "70000", "Fail"] {
+        let terms = json!({ "task_prompt": task, "result_schema": { "type": "object" } });
+        let mut told = forge.mcp.call("spawn_agent", request("Talker", terms)).await.unwrap();
+        let mut read = forge.check(&id_of(&told)).await;
+        assert_eq!(told["status"], if task == "Fail" { "failed" } else { "completed" });
+        // A link holds the time at which it was signed.
+        (told["link"], read["link"]) = (Value::Null, Value::Null);
+        assert!(told == read, "{task}");
+    }
+}
+
+#[tokio::test]
 async fn the_pages_of_a_long_answer_join_up_across_its_stored_parts() {
     let forge = Forge::start().await;
     let answer = || (0..30_000).map(|number| format!("{number}é😀\0")).collect::<String>();

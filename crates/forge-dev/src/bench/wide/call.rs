@@ -36,7 +36,7 @@ pub(super) enum Call {
     Socket(&'static str),
     /// The arguments of `orchestrator`, then perhaps ` < ` and its input.
     Cli(&'static str),
-    /// A call that cannot be repeated. Forge sends LibreChat only ten messages and approvals a minute.
+    /// A call that cannot be repeated.
     Once(&'static Call),
 }
 

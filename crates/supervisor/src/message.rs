@@ -14,7 +14,8 @@ const MAX_MESSAGE_CHARS: usize = 16_000;
 /// A fresh attempt is told them all, so their number bounds its brief.
 const MAX_MESSAGES: i64 = 50;
 const OFFER_WAIT: Duration = Duration::from_secs(3);
-const OFFER_POLL: Duration = Duration::from_millis(25);
+const FIRST_OFFER_POLL: Duration = Duration::from_millis(2);
+const LONGEST_OFFER_POLL: Duration = Duration::from_millis(50);
 
 /// How a message reaches its agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
@@ -114,9 +115,10 @@ impl Supervisor {
         };
         self.hint_mail([job.id.clone()]);
 
-        let until = Instant::now() + OFFER_WAIT;
+        let (until, mut pause) = (Instant::now() + OFFER_WAIT, FIRST_OFFER_POLL);
         while is_live && Instant::now() < until {
-            sleep(OFFER_POLL).await;
+            sleep(pause).await;
+            pause = LONGEST_OFFER_POLL.min(pause * 2);
             if let Ok(Some(taken)) = self.store.was_taken(id).await {
                 return Ok(Some(taken));
             }

@@ -133,7 +133,7 @@ impl Runtime for BotApi {
     async fn attach(&self, run: &Run) -> Result<Attachment, Fault> {
         let Some(job) = self.find(run.response_id).await? else { return Ok(Attachment::Absent) };
         if job.status != Status::Running {
-            return self.outcome(&job.job_id).await.map(Attachment::Ended);
+            return self.outcome(&job.job_id).await.map(Box::new).map(Attachment::Ended);
         }
         let events = stream::unfold(Some((self.clone(), job.job_id)), |polled| async {
             let (api, job_id) = polled?;

@@ -144,7 +144,7 @@ pub enum Limit {
 pub enum Attachment {
     /// The first event is a snapshot, unless the stream replays the run from its beginning.
     Live(BoxStream<'static, RunEvent>),
-    Ended(Outcome),
+    Ended(Box<Outcome>),
     /// The runtime has no trace of the run: it never began, or has not begun yet.
     Absent,
 }

@@ -157,7 +157,7 @@ impl Runtime for Engine {
             return Ok(Attachment::Absent);
         };
         if let Some(outcome) = stored.conversation.outcome() {
-            return Ok(Attachment::Ended(outcome));
+            return Ok(Attachment::Ended(outcome.into()));
         }
         if !stored.is_owned {
             return Err(taken_over());

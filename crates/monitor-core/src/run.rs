@@ -6,6 +6,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::ResultSchema;
+
 /// One thing that happened in a live run. Keep-alives and bookkeeping are not events.
 #[derive(Debug, Clone, PartialEq)]
 pub enum RunEvent {
@@ -53,6 +55,8 @@ pub struct Work {
     pub approval: Option<Approval>,
     /// What the agent to which the task was routed must call, beside the job's own required tools.
     pub required_tools: Box<[String]>,
+    /// What that agent's answer must fit, if the job has no schema of its own.
+    pub result_schema: Option<Box<ResultSchema>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

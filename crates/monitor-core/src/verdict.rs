@@ -175,7 +175,9 @@ impl Monitor {
         if answer.is_empty() {
             return faulty(Rule::EmptyAnswer, "an answer has text", "ended with no answer".into());
         }
-        match self.policy.result_schema.as_ref().map(|schema| schema.check(answer)).transpose() {
+        let schema =
+            self.policy.result_schema.as_ref().or(ended.outcome.work.result_schema.as_deref());
+        match schema.map(|schema| schema.check(answer)).transpose() {
             Ok(value) => Assessment::Done(value),
             Err(miss) => {
                 let seen = format!("the answer does not fit the schema: {miss}");

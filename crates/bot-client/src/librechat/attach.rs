@@ -41,7 +41,7 @@ impl Client {
                 return Ok(Attachment::Live(events));
             }
             match Box::pin(self.trace(run)).await? {
-                Trace::Ended(outcome) => return Ok(Attachment::Ended(*outcome)),
+                Trace::Ended(outcome) => return Ok(Attachment::Ended(outcome)),
                 Trace::Absent => return Ok(Attachment::Absent),
                 Trace::Live => {}
             }

@@ -209,6 +209,7 @@ impl ResumeState {
     pub(super) fn into_work(self) -> Work {
         Work {
             required_tools: Box::default(),
+            result_schema: None,
             usage: self.collected_usage.iter().fold(Usage::default(), |sum, it| sum + it.usage()),
             approval: self.pending_action.map(Approval::from),
             ..Content::read(self.aggregated_content).work

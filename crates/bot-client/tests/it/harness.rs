@@ -150,7 +150,7 @@ impl Harness {
     pub(crate) async fn outcome(&self, run: &Run) -> Outcome {
         for _ in 0..3 {
             match self.runtime.attach(run).await.unwrap() {
-                Attachment::Ended(outcome) => return outcome,
+                Attachment::Ended(outcome) => return *outcome,
                 Attachment::Absent => panic!("the run is absent"),
                 Attachment::Live(events) => {
                     if let (_, Some(outcome)) = read_all(events).await {

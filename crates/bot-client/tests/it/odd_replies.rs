@@ -44,7 +44,7 @@ async fn attach(
 
 async fn stored(answer: Value) -> Outcome {
     match attach(&new_run(), no_stream, false, answer).await {
-        Attachment::Ended(outcome) => outcome,
+        Attachment::Ended(outcome) => *outcome,
         _ => panic!("the run has not ended"),
     }
 }

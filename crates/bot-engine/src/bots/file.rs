@@ -38,6 +38,7 @@ pub struct Bot {
     /// The ids of the agents that stand behind it.
     pub fallbacks: Vec<String>,
     pub required_tools: Vec<String>,
+    pub result_schema: Option<ResultSchema>,
     /// Its other policy fields, under the names that `spawn_agent` gives them.
     pub policy: JsonObject,
 }
@@ -120,11 +121,10 @@ impl Bot {
         let written = Value::Object(frontmatter.to_map());
         let invalid = |error: agent_tools::ArgumentError| fault(&error.field, error.to_string());
         let fields: Fields = decode(written.clone()).map_err(invalid)?;
-        let policy: Policy = decode(written).map_err(invalid)?;
-        if let Some(schema) = &policy.result_schema {
-            ResultSchema::new(schema.clone().into())
-                .map_err(|error| fault("result_schema", error.to_string()))?;
-        }
+        let mut policy: Policy = decode(written).map_err(invalid)?;
+        let result_schema = policy.result_schema.take().map(|it| ResultSchema::new(it.into()));
+        let result_schema =
+            result_schema.transpose().map_err(|error| fault("result_schema", error.to_string()))?;
         let Ok(Value::Object(mut policy)) = serde_json::to_value(policy) else {
             unreachable!("a struct of numbers and JSON serialises to an object");
         };
@@ -150,6 +150,7 @@ impl Bot {
             grants: items(fields.grants),
             fallbacks: items([fields.fallbacks, fields.fallback_agents].concat()),
             required_tools: items(fields.required_tools),
+            result_schema,
             policy,
         })
     }

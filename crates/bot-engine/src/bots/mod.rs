@@ -90,6 +90,9 @@ impl Bots {
             if !bot.required_tools.is_empty() {
                 defaults.insert("required_tools".to_owned(), bot.required_tools.clone().into());
             }
+            if let Some(schema) = &bot.result_schema {
+                defaults.insert("result_schema".to_owned(), schema.as_json().clone());
+            }
             let fallbacks: Vec<_> =
                 bot.fallbacks.iter().filter_map(|name| self.fallback(bot, name)).collect();
             if !fallbacks.is_empty() {

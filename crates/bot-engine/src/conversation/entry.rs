@@ -2,7 +2,7 @@
 //!
 //! A run that one release began may be resumed by the next, so this format only ever gains.
 
-use monitor_core::{Ending, Usage};
+use monitor_core::{Ending, ResultSchema, Usage};
 use serde::{Deserialize, Serialize};
 
 use crate::model::Turn;
@@ -38,6 +38,8 @@ pub(crate) enum Entry {
     },
     /// The `required_tools` of the bot that the router chose.
     ToolsRequired(Vec<String>),
+    /// Its `result_schema`.
+    SchemaRequired(Option<ResultSchema>),
     /// The summary stands for all but the last `kept` messages.
     Compacted {
         summary: String,

@@ -7,7 +7,7 @@ mod history;
 
 use std::collections::{BTreeSet, VecDeque};
 
-use monitor_core::{Ending, Outcome, RunEvent, ToolCall, ToolResult, Work};
+use monitor_core::{Ending, Outcome, ResultSchema, RunEvent, ToolCall, ToolResult, Work};
 
 pub(crate) use entry::Entry;
 use history::{History, Pin};
@@ -34,6 +34,8 @@ pub(crate) struct Conversation {
     pub(crate) used_tools: BTreeSet<String>,
     /// What the current job must call because of where it was routed.
     required_tools: Vec<String>,
+    /// What its answer must fit, likewise.
+    pub(crate) result_schema: Option<ResultSchema>,
     /// The calls that have no result yet. The first has been begun.
     pub(crate) calls: VecDeque<Call>,
     stage: Option<Stage>,
@@ -64,6 +66,7 @@ impl Conversation {
             self.job_id = job_id.to_owned();
             self.switched = false;
             self.required_tools.clear();
+            self.result_schema = None;
             self.history.unpin(Pin::Task);
             self.history.unpin(Pin::LatestFromUser);
         }
@@ -105,6 +108,7 @@ impl Conversation {
                 self.change_bot(bot);
             }
             Entry::ToolsRequired(tools) => self.required_tools = tools,
+            Entry::SchemaRequired(schema) => self.result_schema = schema,
             Entry::Compacted { summary, kept } => {
                 self.history.compact(&summary, kept);
                 report(RunEvent::Note { label: "compaction".to_owned(), text: summary });
@@ -150,7 +154,8 @@ impl Conversation {
 
     pub(crate) fn work(&self) -> Work {
         let required_tools = self.required_tools.as_slice().into();
-        let mut work = Work { required_tools, ..self.run.work.clone() };
+        let result_schema = self.result_schema.clone().map(Box::new);
+        let mut work = Work { required_tools, result_schema, ..self.run.work.clone() };
         if work.answer.trim().is_empty() {
             work.answer = self.run.all_text.clone();
         }

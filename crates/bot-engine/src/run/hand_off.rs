@@ -79,6 +79,7 @@ impl Driver<'_> {
         let step = [
             Entry::note("route", note),
             Entry::ToolsRequired(bot.required_tools.clone()),
+            Entry::SchemaRequired(bot.result_schema.clone()),
             Entry::HandedOver { bot: bot.id.clone(), routed: true },
         ];
         self.journal.record(step).await?;

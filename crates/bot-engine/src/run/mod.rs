@@ -212,10 +212,15 @@ impl<'a> Driver<'a> {
         let replacement =
             overrides.system_prompt.as_deref().filter(|_| !self.conversation().switched);
         let prompt = replacement.unwrap_or(&self.bot.prompt);
-        match &overrides.system_prompt_append {
-            Some(addition) => format!("{prompt}\n\n{addition}"),
-            None => prompt.to_owned(),
-        }
+        let routed_schema = self.conversation().result_schema.as_ref().map(|schema| {
+            let schema = schema.as_json();
+            format!(
+                "Unless the task gives a schema, answer with JSON that fits this one:\n{schema}"
+            )
+        });
+        let parts =
+            [Some(prompt), routed_schema.as_deref(), overrides.system_prompt_append.as_deref()];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
     }
 
     fn conversation(&self) -> &Conversation {

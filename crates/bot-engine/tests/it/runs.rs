@@ -44,7 +44,7 @@ async fn a_run_streams_its_steps_and_is_found_again_once_it_has_ended() {
     assert_eq!(texts(&rig.model.requests()[0]), ["You are a.", "Take a note."]);
 
     assert!(
-        matches!(rig.engine.attach(&run).await, Ok(Attachment::Ended(same)) if same == outcome)
+        matches!(rig.engine.attach(&run).await, Ok(Attachment::Ended(same)) if *same == outcome)
     );
     assert_eq!(rig.engine.abort(&run, soon()).await, Ok(AbortVerdict::NotRunning));
 }
@@ -155,7 +155,7 @@ async fn an_abort_stops_a_tool_and_the_conversation_can_go_on() {
     let outcome = watch.outcome().await;
     assert_eq!((&outcome.ending, &outcome.work.tool_calls[0].result), (&Ending::Aborted, &None));
     assert!(
-        matches!(rig.engine.attach(&run).await, Ok(Attachment::Ended(same)) if same == outcome)
+        matches!(rig.engine.attach(&run).await, Ok(Attachment::Ended(same)) if *same == outcome)
     );
     rig.until_waiting(0).await;
 

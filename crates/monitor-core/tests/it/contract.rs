@@ -96,6 +96,16 @@ fn a_miss_is_explained_and_only_a_new_conversation_is_told_the_schema() {
 }
 
 #[test]
+fn the_schema_of_a_routed_agent_counts_unless_the_job_has_its_own() {
+    let result_schema = Some(ResultSchema::new(json!({ "type": "string" })).unwrap().into());
+    let work = Work { answer: "3".into(), result_schema, ..Work::default() };
+    let outcome = Outcome { ending: Ending::Finished, work, stored: true };
+    assert_eq!(Job::plain().conclude(&outcome), again(Thread::Continue));
+    let own = with_schema(json!({ "type": "integer" })).conclude(&outcome);
+    assert_eq!(own, Decision::Complete { value: Some(json!(3)) });
+}
+
+#[test]
 fn a_schema_that_refers_to_itself_for_ever_does_no_harm() {
     for schema in [json!({ "$ref": "#" }), json!({ "allOf": [{ "$ref": "#" }], "type": "integer" })]
     {

@@ -79,7 +79,7 @@ impl Watch {
             self.monitor.handle_sight(clock::now(), true);
 
             match (attachment, start) {
-                (Attachment::Ended(outcome), _) => return Ok(outcome),
+                (Attachment::Ended(outcome), _) => return Ok(*outcome),
                 (Attachment::Live(events), _) => {
                     start = Start::Certain;
                     if let Some(outcome) = self.read(target, events, asked_at).await? {

@@ -86,6 +86,16 @@ async fn a_routed_job_owes_the_required_tools_of_the_bot_that_was_picked() {
 }
 
 #[tokio::test]
+async fn a_routed_jobs_answer_must_fit_the_schema_of_the_bot_that_was_picked() {
+    let replies = ["forge/a", "Three.", r#"{"count": 3}"#].map(Reply::text);
+    let bot = ("a", "result_schema: {type: object, required: [count]}");
+    let rig = Rig::replying(&[bot], replies).await;
+    let job = rig.post("/agent/run", json!({ "task": "Count." })).await.ok();
+    assert_eq!((text(&job["result"]), &job["retryCount"]), (r#"{"count": 3}"#, &json!(1)), "{job}");
+    assert!(rig.model.requests()[1].mentions("JSON that fits this one"));
+}
+
+#[tokio::test]
 async fn the_router_offers_a_user_only_what_they_may_spawn() {
     let model = ScriptedModel::replying(["forge/lister", "Done."].map(Reply::text)).await;
     let allowed = [("FORGE_USER_AGENTS", "general/router,general/react")];

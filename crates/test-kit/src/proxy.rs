@@ -11,8 +11,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::free_port;
+use crate::net::{free_port, rebind};
 
+const BACKLOG: u32 = 1024;
 const CHUNK_BYTES: usize = 16 * 1024;
 
 /// Forwards to one upstream address until it is dropped. Each fault holds once its call returns.
@@ -121,7 +122,8 @@ async fn run(
                     }
                     Order::Listen if listener.is_some() => {}
                     Order::Listen => {
-                        listener = Some(TcpListener::bind(address).await.expect("the port is free"));
+                        let socket = rebind(address).await.expect("the port is free");
+                        listener = Some(socket.listen(BACKLOG).expect("a bound socket can listen"));
                     }
                 }
                 let _ = done.send(());

@@ -6,9 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
 
-use anyhow::Context as _;
 use axum::Router;
 use axum::serve::Listener;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -16,6 +14,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::net::rebind;
 
 /// Room for thousands of streams that connect at once.
 const BACKLOG: u32 = 16_384;
@@ -36,7 +36,7 @@ struct State {
 
 impl Port {
     pub(super) async fn open(address: SocketAddr, router: Router) -> anyhow::Result<Self> {
-        let socket = bind(address).await?;
+        let socket = rebind(address).await?;
         let address = socket.local_addr()?;
         let state = Mutex::new(State { serving: None, reserved: Some(socket) });
         let port = Self { address, router, connections: Arc::default(), state };
@@ -57,7 +57,7 @@ impl Port {
         if let Some((task, _breaks_connections)) = state.serving.take() {
             task.abort();
             task.await.ok();
-            state.reserved = Some(bind(self.address).await?);
+            state.reserved = Some(rebind(self.address).await?);
         }
         Ok(())
     }
@@ -76,21 +76,6 @@ impl Port {
             state.serving = Some((task, down.drop_guard()));
         }
         Ok(())
-    }
-}
-
-/// A child process that is being spawned holds the old listener for a moment, so this is patient.
-async fn bind(address: SocketAddr) -> anyhow::Result<TcpSocket> {
-    let deadline = Instant::now() + Duration::from_secs(2);
-    loop {
-        let socket = TcpSocket::new_v4()?;
-        socket.set_reuseaddr(true)?;
-        match socket.bind(address) {
-            Err(_) if Instant::now() < deadline => {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-            bound => return bound.map(|()| socket).with_context(|| format!("binding {address}")),
-        }
     }
 }
 

@@ -131,7 +131,10 @@ async fn prepare(supervisor: &Supervisor) -> Result<()> {
         };
         supervisor.store.advertise(advertisement).await?;
     }
-    supervisor.load_catalog().await
+    supervisor.load_catalog().await?;
+    // Once this replica is ready, the others must know its bots.
+    supervisor.list_own_agents().await;
+    Ok(())
 }
 
 async fn register(

@@ -50,6 +50,12 @@ impl Supervisor {
         *refreshed = Some(began);
     }
 
+    /// Asks the runtimes that live in this process, which answer from memory.
+    pub(crate) async fn list_own_agents(&self) {
+        let own = self.runtimes.iter().filter(|served| served.runtime.capabilities().in_process);
+        join_all(own.map(|served| self.ask_for_directory(served))).await;
+    }
+
     pub(super) async fn ask_for_directory(&self, ServedRuntime { runtime, .. }: &ServedRuntime) {
         let name = runtime.name();
         let answer = match timeout(ASK_DEADLINE, runtime.directory()).await {
@@ -105,11 +111,7 @@ pub(crate) async fn run(supervisor: Supervisor) {
         if is_stale {
             supervisor.refresh_catalog().await;
         } else {
-            for served in
-                supervisor.runtimes.iter().filter(|served| served.runtime.capabilities().in_process)
-            {
-                supervisor.ask_for_directory(served).await;
-            }
+            supervisor.list_own_agents().await;
         }
         sleep(TICK).await;
     }

@@ -154,13 +154,18 @@ async fn ten_thousand_orphans_recover_around_one_unreadable_row() {
 
     forge.service.restart().await.unwrap();
     assert_ended(&forge.run("Writer", json!({})).await, "completed", 0);
+    // A busy machine may take longer than one wait for all of them, but must keep getting on.
+    let running = r#"SELECT count(*) FROM "AgentJob" WHERE "status" = 'running'"#;
+    for left in (0..20).rev().map(|stage| stage * 500) {
+        let is_reached = async || forge.sql(running).await[0]["count"].as_u64() <= Some(left);
+        eventually("500 more are settled", async || is_reached().await.then_some(())).await;
+    }
     let counts = r#"SELECT "status", count(*) FROM "AgentJob" GROUP BY 1 ORDER BY 1"#;
     let expected = [
         json!({ "status": "completed", "count": 10_001 }),
         json!({ "status": "failed", "count": 1 }),
     ];
-    eventually("all are settled", async || (forge.sql(counts).await == expected).then_some(()))
-        .await;
+    assert_eq!(forge.sql(counts).await, expected);
 
     let [todo] = forge.open_todos().await.try_into().unwrap();
     assert_eq!(todo["jobId"], "agt_5000");

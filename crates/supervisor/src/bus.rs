@@ -215,6 +215,7 @@ pub(crate) async fn listen(supervisor: Supervisor) {
             sleep(RELISTEN_DELAY).await;
             continue;
         };
+        supervisor.bus.wake_loops();
         while let Ok(Some(payload)) = timeout(MAX_QUIET, listener.next()).await {
             let mut words = payload.split(' ');
             if words.next() != Some(&supervisor.bus.origin) {

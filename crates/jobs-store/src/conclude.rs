@@ -100,7 +100,7 @@ async fn follow_up(
     closed: Job,
 ) -> sqlx::Result<Concluded> {
     let job = &conclusion.checkpoint.fence.job;
-    let listener = closed.ancestors.last().filter(|_| !closed.detached).cloned();
+    let parent = closed.awaiting_parent().cloned();
     let mut concluded = Concluded::new(closed);
     if conclusion.signals > 0 {
         todo::settle_approval(connection, job).await?;
@@ -120,7 +120,7 @@ async fn follow_up(
         crate::ties::untie(connection, job, escalates).await?;
         concluded.abandoned = tree::abandon_children(connection, job).await?;
     }
-    if let Some(parent) = listener {
+    if let Some(parent) = parent {
         concluded.woken = tree::wake(connection, &parent).await?.then_some(parent);
     }
     Ok(concluded)

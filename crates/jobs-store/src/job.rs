@@ -52,6 +52,13 @@ pub struct Job {
     pub error: Option<String>,
 }
 
+impl Job {
+    /// The parent, unless the job is detached from it. It is woken when the job ends.
+    pub fn awaiting_parent(&self) -> Option<&JobId> {
+        self.ancestors.last().filter(|_| !self.detached)
+    }
+}
+
 /// A stretch of an answer, in characters.
 #[derive(Debug, Clone, Copy)]
 pub struct ResultPage {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::runtime::Builder;
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +25,15 @@ pub enum Threads {
     /// For a service that only waits. Several would spend much of their time waking each other.
     One,
     OneForEachCore,
+}
+
+impl Threads {
+    fn runtime(self) -> std::io::Result<Runtime> {
+        match self {
+            Self::One => Builder::new_multi_thread().worker_threads(1).enable_all().build(),
+            Self::OneForEachCore => Runtime::new(),
+        }
+    }
 }
 
 /// Runs a service, and prints the error if it fails.
@@ -55,18 +64,13 @@ pub fn run<T: Termination>(
 ) -> ExitCode {
     init_logs();
     raise_open_files_limit();
-    let mut runtime = Builder::new_multi_thread();
-    if let Threads::One = threads {
-        runtime.worker_threads(1);
-    }
-    let outcome =
-        runtime.enable_all().build().context("cannot start the runtime").and_then(|runtime| {
-            let stop = CancellationToken::new();
-            let outcome = runtime.block_on(until_stopped(service(stop.clone()), stop));
-            // A read of stdin or a name look-up may block for ever, and must not hold up the exit.
-            runtime.shutdown_background();
-            outcome
-        });
+    let outcome = threads.runtime().context("cannot start the runtime").and_then(|runtime| {
+        let stop = CancellationToken::new();
+        let outcome = runtime.block_on(until_stopped(service(stop.clone()), stop));
+        // A read of stdin or a name look-up may block for ever, and must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
     match outcome {
         Ok(exit) => exit.report(),
         Err(error) => {

@@ -23,8 +23,7 @@ pub struct Checked {
 
 impl Checked {
     fn new(caller: &Caller, job: Job, interrupted: bool) -> Self {
-        let wakes_caller =
-            !job.detached && caller.job.is_some() && job.ancestors.last() == caller.job.as_ref();
+        let wakes_caller = caller.job.is_some() && job.awaiting_parent() == caller.job.as_ref();
         Self { job, wakes_caller, interrupted }
     }
 }
